@@ -1,0 +1,122 @@
+"""Band powers in other people's formats: SACC, and Planck's plik-lite."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.io import FortranEOFError, FortranFile, FortranFormattingError
+
+from ..errors import InputError, suggestion
+from .schema import shaped
+from .spectra import LMIN
+from .tables import read_table
+
+_SACC_TYPES = {
+    "tt": ("cl_00", "cmb_temperature_cl"),
+    "te": ("cl_0e", "cl_e0", "cmb_temperaturePolarization_cl_e"),
+    "ee": ("cl_ee", "cmb_polarization_cl_ee"),
+}
+_PLIK_LMIN = 30
+_PLIK_BANDS = {"tt": 215, "te": 199, "ee": 199}
+
+
+class Bands(NamedTuple):
+    """Band powers as their file gives them."""
+
+    spectrum: np.ndarray
+    """The name of each band's spectrum."""
+    windows: sparse.csr_array
+    """One row a band and one column an l from 0, acting on the file's own quantity."""
+    values: np.ndarray
+    covariance: np.ndarray | None = None
+    errors: np.ndarray | None = None
+    """Two rows: the lower and upper 68% errors."""
+    offsets: np.ndarray | None = None
+
+
+def edge_windows(first: np.ndarray, last: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
+    """Windows that run from ``first`` to ``last`` inclusive, with ``weights`` indexed by l."""
+    ell = np.concatenate([np.arange(a, b + 1) for a, b in zip(first, last, strict=True)])
+    starts = np.r_[0, np.cumsum(last - first + 1)]
+    return sparse.csr_array((weights[ell], ell, starts), shape=(len(first), last.max() + 1))
+
+
+def stacked(windows: list[sparse.csr_array]) -> sparse.csr_array:
+    width = max(each.shape[1] for each in windows)
+    padded = [
+        sparse.csr_array((each.data, each.indices, each.indptr), shape=(each.shape[0], width))
+        for each in windows
+    ]
+    return sparse.vstack(padded, format="csr")
+
+
+def read_plik_lite(folder: Path) -> Bands:
+    """The five ``.dat`` files of Planck 2018 plik-lite, which hold C_l in µK²."""
+    names = ("cl_cmb_plik_v22", "blmin", "blmax", "bweight", "c_matrix_plik_v22")
+    *tables, matrix = paths = [folder / f"{name}.dat" for name in names]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} is missing. Install the plik-lite data again.")
+    powers, first, last, weights = (read_table(path).rows for path in tables)
+    size = sum(_PLIK_BANDS.values())
+    try:
+        with FortranFile(matrix) as file:
+            triangle = np.tril(file.read_reals().reshape(size, size))
+    except (FortranEOFError, FortranFormattingError, ValueError, OSError):
+        raise InputError(f"{matrix} is truncated. Install the plik-lite data again.") from None
+    index = np.concatenate([np.arange(count) for count in _PLIK_BANDS.values()])
+    if min(len(first), len(last)) <= index.max() or len(weights) <= last[index].max():
+        raise InputError(f"a binning file in {folder} is truncated. Install the data again.")
+    first, last = (edge[index, 0].astype(int) + _PLIK_LMIN for edge in (first, last))
+    return Bands(
+        spectrum=np.repeat(list(_PLIK_BANDS), list(_PLIK_BANDS.values())),
+        windows=edge_windows(first, last, np.pad(weights[:, 0], (_PLIK_LMIN, 0))),
+        values=shaped(powers, (size, 3), tables[0])[:, 1],
+        covariance=triangle + np.tril(triangle, -1).T,
+    )
+
+
+def read_sacc(path: Path, tracers: list[str] | None) -> Bands:
+    """The TT, TE and EE band powers of a SACC file, between the given tracers or all of them."""
+    import sacc
+
+    try:
+        data = sacc.Sacc.load_fits(str(path))
+    except Exception as error:  # sacc and astropy raise many kinds
+        raise InputError(f"{path} is truncated or is not a SACC FITS file ({error}).") from None
+    for tracer in set(tracers or ()) - set(data.tracers):
+        raise InputError(f"{path} has no tracer '{tracer}'. {suggestion(tracer, data.tracers)}")
+    groups = [
+        (name, data.indices(data_type, pair))
+        for name, data_types in _SACC_TYPES.items()
+        for data_type in data_types
+        for pair in data.get_tracer_combinations(data_type)
+        if set(pair) <= set(tracers or pair)
+    ]
+    if not groups or not data.has_covariance():
+        raise InputError(f"{path} needs a covariance, and data of type cl_00, cl_0e or cl_ee.")
+    used = {tracer for _, rows in groups for tracer in data.data[rows[0]].tracers}
+    quantities = {tracer: data.tracers[tracer].quantity for tracer in sorted(used)}
+    if tracers is None and any(not q.startswith(("cmb_t", "cmb_p", "gen")) for q in quantities.values()):
+        raise InputError(f"{path} mixes tracers: {quantities}. List the CMB's under 'tracers'.")
+    rows = np.concatenate([rows for _, rows in groups])
+    return Bands(
+        spectrum=np.concatenate([np.full(len(rows), name) for name, rows in groups]),
+        windows=stacked([_sacc_windows(data, rows, path) for _, rows in groups]),
+        values=data.mean[rows],
+        covariance=data.covariance.dense[np.ix_(rows, rows)],
+    )
+
+
+def _sacc_windows(data: object, rows: np.ndarray, path: Path) -> sparse.csr_array:
+    try:
+        window = data.get_bandpower_windows(rows)  # type: ignore[attr-defined]
+        ell, weights = np.asarray(window.values), np.asarray(window.weight)
+    except (ValueError, AttributeError, KeyError):
+        raise InputError(f"{path} has bands without a BandpowerWindow. Add theirs.") from None
+    if np.any(np.diff(ell) != 1) or ell[0] % 1 or ell[-1] < LMIN:
+        raise InputError(f"the windows in {path} must be given at every whole l.")
+    return sparse.csr_array(np.pad(weights.T, ((0, 0), (int(ell[0]), 0))))

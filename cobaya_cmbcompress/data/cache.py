@@ -1,0 +1,108 @@
+"""Derived tables on disk, named by a hash of their inputs.
+
+There are no locks and no pickles. A file appears by atomic rename, so a reader sees all of it or
+none; a damaged one fails its checksum and is rebuilt; one that cannot be written is done without.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from .._version import __version__
+
+Arrays = dict[str, np.ndarray]
+log = logging.getLogger("cmbcompress")
+
+
+def digest(*parts: object) -> str:
+    """A hash of arrays, bytes, plain values, and lists and mappings of those."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hasher.update(f"{part.dtype}{part.shape}".encode())
+            hasher.update(np.ascontiguousarray(part).data)
+        elif isinstance(part, bytes):
+            hasher.update(part)
+        elif isinstance(part, Mapping):
+            hasher.update(digest(*sorted(part.items(), key=lambda item: str(item[0]))).encode())
+        elif isinstance(part, list | tuple):
+            hasher.update(digest(*part).encode())
+        else:
+            hasher.update(f"{part};".encode())
+    return hasher.hexdigest()[:32]
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes ``path`` once it has been written in full."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_archive(path: Path) -> Arrays:
+    """Every array of an ``.npz`` file. Raises ``ValueError`` if it is damaged."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except OSError:
+        raise
+    except Exception as error:  # zipfile, zlib and numpy each raise their own kinds
+        raise ValueError(str(error)) from error
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise ValueError("it holds something other than arrays")
+    return arrays
+
+
+def default_folder() -> Path:
+    return Path(platformdirs.user_cache_dir("cobaya_cmbcompress"))
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path = field(default_factory=default_folder)
+
+    @classmethod
+    def at(cls, folder: str | os.PathLike[str] | None) -> Cache:
+        return cls() if folder is None else cls(Path(folder).expanduser())
+
+    def _path(self, kind: str, key: object) -> Path:
+        return self.folder / kind / f"{digest(__version__, key)}.npz"
+
+    def load(self, kind: str, key: object) -> Arrays | None:
+        with suppress(OSError, ValueError):
+            arrays = read_archive(self._path(kind, key))
+            # Damage to a zip file's directory can drop a member without failing a checksum.
+            if sorted(arrays.pop("__names__", ["?"])) == sorted(arrays):
+                return arrays
+        return None
+
+    def save(self, kind: str, key: object, arrays: Mapping[str, Any]) -> None:
+        try:
+            with atomic_path(self._path(kind, key)) as partial:
+                np.savez(partial, __names__=np.array(list(arrays), dtype=str), **arrays)
+        except OSError as error:
+            log.warning("Carrying on without caching '%s' in %s: %s", kind, self.folder, error)
+
+    def get(self, kind: str, key: object, build: Callable[[], Mapping[str, Any]]) -> Arrays:
+        """The arrays stored under ``key``; ``build`` makes them if they are not there."""
+        arrays = self.load(kind, key)
+        if arrays is None:
+            arrays = {name: np.asarray(value) for name, value in build().items()}
+            self.save(kind, key, arrays)
+        return arrays

@@ -1,0 +1,110 @@
+"""The file that ``cmbcompress export`` writes. ``docs/export.md`` documents its format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..errors import InputError
+from .blocks import Block, ExportedBlock, SpectrumBlock, TabulatedBlock
+from .cache import Arrays, atomic_path, read_archive
+from .spectra import Multipoles
+
+FORMAT = "cobaya_cmbcompress export"
+FORMAT_VERSION = 1
+_BAND_ARRAYS = ("values", "covariance", "offsets", "interval")
+_BAND_SCALARS = ("quoted_as_amplitude", "sky_fraction", "constant")
+
+
+@dataclass(frozen=True)
+class Export:
+    method: str
+    blocks: list[Block]
+    provenance: dict[str, Any]
+    compression: Arrays
+    """MOPED's vectors and what they were built for. Empty for other methods."""
+
+
+def write_export(path: Path, export: Export) -> None:
+    arrays = {f"compression/{name}": array for name, array in export.compression.items()}
+    described = []
+    for index, block in enumerate(export.blocks):
+        keys, tables = _flatten(block)
+        identity = {"dataset": block.dataset, "name": block.name, "simulated": block.simulated}
+        described.append({**identity, "lmax": block.multipoles.lmax, **keys})
+        for table, content in tables.items():
+            arrays |= {f"{index}/{table}/{name}": array for name, array in content.items()}
+    header = {"format": FORMAT, "version": FORMAT_VERSION, "method": export.method}
+    header |= {"blocks": described, "provenance": export.provenance, "arrays": len(arrays)}
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, header=json.dumps(header, default=str), **arrays)  # type: ignore[arg-type]
+
+
+def _flatten(block: Block) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    if isinstance(block, TabulatedBlock):
+        (data_digest,) = block.fingerprints
+        return {"sort": "pixel", "data_digest": data_digest}, block.used_tables
+    assert isinstance(block, SpectrumBlock)
+    keys = {"sort": "spectrum", "data_digest": block.pixel_digest}
+    keys |= {name: getattr(block, name) for name in _BAND_SCALARS}
+    bands = {name: getattr(block, name) for name in _BAND_ARRAYS}
+    windows = {name: getattr(block.windows, name) for name in ("data", "indices", "indptr")}
+    return keys, {"bands": {k: v for k, v in bands.items() if v is not None}, "windows": windows}
+
+
+def read_export(path: Path) -> Export:
+    try:
+        arrays = read_archive(path)
+        header = json.loads(str(arrays.pop("header")))
+        if header["format"] != FORMAT:
+            raise ValueError(f"its format is '{header['format']}'")
+        if header["version"] <= FORMAT_VERSION:
+            return _assemble(header, arrays)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is truncated or was not written by 'cmbcompress export' ({error}). "
+            "Copy or export it again."
+        ) from None
+    raise InputError(f"{path} has format version {header['version']}. Upgrade cobaya_cmbcompress.")
+
+
+def _assemble(header: dict[str, Any], arrays: Arrays) -> Export:
+    if len(arrays) != header["arrays"]:
+        raise ValueError("arrays are missing")
+    groups: dict[str, dict[str, Arrays]] = {}
+    for key, array in arrays.items():
+        group, *table, name = key.split("/")
+        groups.setdefault(group, {}).setdefault("/".join(table), {})[name] = array
+    blocks = [
+        _block(keys, groups[str(index)], header["method"])
+        for index, keys in enumerate(header["blocks"])
+    ]
+    compression = groups.get("compression", {}).get("", {})
+    return Export(header["method"], blocks, header["provenance"], compression)
+
+
+def _block(keys: dict[str, Any], tables: dict[str, Arrays], method: str) -> Block:
+    layout = Multipoles(keys["lmax"])
+    common = {name: keys[name] for name in ("dataset", "name", "simulated")}
+    if keys["sort"] == "pixel":
+        return ExportedBlock(
+            **common, layout=layout, tables=tables, data_digest=keys["data_digest"], method=method
+        )
+    bands: dict[str, Any] = tables["bands"]
+    parts: Sequence[np.ndarray] = [tables["windows"][n] for n in ("data", "indices", "indptr")]
+    windows = sparse.csr_array(tuple(parts), shape=(len(bands["values"]), len(layout.ell)))
+    windows.check_format()
+    return SpectrumBlock(
+        **common,
+        **bands,
+        **{name: keys[name] for name in _BAND_SCALARS},
+        layout=layout,
+        windows=windows,
+        pixel_digest=keys["data_digest"],
+    )

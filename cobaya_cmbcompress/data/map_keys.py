@@ -1,0 +1,133 @@
+"""The keys of ``kind: map``, and what its two formats, HEALPix and tables, share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from ..errors import InputError
+from .blocks import PixelBlock
+from .instruments import Map
+from .scans import read_transfer_function
+from .schema import (
+    MICROKELVIN_PER,
+    File,
+    Multipole,
+    NonNegative,
+    PixelDescriptor,
+    Positive,
+    Setting,
+    Unit,
+    Whole,
+    as_list,
+    existing_path,
+    optional,
+    positive,
+    read_covariance,
+    required,
+    shaped,
+)
+from .spectra import LMIN, cl_per_dl
+from .sphere import gaussian_beam, real_harmonics, unit_vectors
+from .tables import read_table
+from .whitening import covariance_root
+
+MAX_PIXELS = 1_000_000
+
+
+def _number_or_file(value: object, info: ValidationInfo) -> float | Path:
+    try:
+        return float(str(value))
+    except ValueError:
+        return existing_path(value, info)
+
+
+def _flag_or_file(value: object, info: ValidationInfo) -> bool | Path:
+    return value if isinstance(value, bool) else existing_path(value, info)
+
+
+class Pixels(NamedTuple):
+    """The unmasked pixels, in µK."""
+
+    directions: np.ndarray
+    values: np.ndarray
+    noise: np.ndarray
+    """Variances or a covariance; zero if the descriptor gives only ``added_noise``."""
+    unit_noise: np.ndarray
+    """A seeded draw of unit variance, for ``added_noise``."""
+    templates: np.ndarray
+    beam: np.ndarray
+    """b_l times the pixel window, from l = 0."""
+    microkelvin_per_unit: float
+
+
+class MapKeys(PixelDescriptor):
+    map: File = required("a HEALPix FITS file, or a table with positions")
+    unit: Unit | None = optional("K, mK or uK")
+    column: Whole | str = optional("the name of a FITS column, or its number from 0", 0)
+    ordering: Annotated[Literal["ring", "nested"], BeforeValidator(str.lower)] | None = optional(
+        "ring or nested"
+    )
+    mask: File | None = optional("a map that is 1 where the sky is used")
+    mask_threshold: Annotated[Positive, Field(le=1)] = optional("above 0, and at most 1", 0.9)
+    noise: Annotated[float | Path, PlainValidator(_number_or_file)] | None = optional(
+        "the sigma of a pixel, as a number or a map"
+    )
+    added_noise: Positive | None = optional("a positive sigma, in the map's unit")
+    seed: Whole = optional("a whole number", 0)
+    beam_fwhm_arcmin: NonNegative | None = optional("a number, 0 or more")
+    beam: File | None = optional("a table of l and b_l")
+    pixel_window: Annotated[bool | Path, PlainValidator(_flag_or_file)] | None = optional(
+        "true, false or a table of l and w_l"
+    )
+    project_out: Literal["none", "monopole", "dipole", "quadrupole"] = optional(
+        "none, monopole, dipole or quadrupole", "dipole"
+    )
+    templates: Annotated[list[File], BeforeValidator(as_list)] = optional("a list of maps", [])
+    gorski_lmax: Multipole | None = optional("a whole number, 2 or more")
+    nside: Annotated[Whole, Field(ge=1)] | None = optional("a power of 2")
+    smooth_to_fwhm_arcmin: Positive | None = optional("a positive number")
+
+    def input_beam(self, lmax: int) -> np.ndarray:
+        """The map's own beam, times its pixel window if that is a file. It may end early."""
+        if self.beam is None:
+            beam = gaussian_beam(self.beam_fwhm_arcmin or 0.0, lmax)
+        else:
+            beam = read_transfer_function(self.beam, self.lmax)[: lmax + 1]
+        if isinstance(self.pixel_window, Path):
+            window = read_transfer_function(self.pixel_window, self.lmax)[: len(beam)]
+            beam = beam[: len(window)] * window
+        return beam
+
+    def map_noise(
+        self, sigma: np.ndarray | None, kept: np.ndarray, total: int, scale: float
+    ) -> np.ndarray:
+        """The noise of the ``kept`` pixels, which are indices among the file's ``total``."""
+        if sigma is None and self.noise_covariance is None and self.added_noise:
+            return np.zeros(len(kept))
+        return self.noise_from(sigma, scale, total, kept)
+
+
+def kept_pixels(descriptor: MapKeys, unmasked: np.ndarray) -> np.ndarray:
+    kept = np.flatnonzero(unmasked >= descriptor.mask_threshold)
+    if not kept.size:
+        raise InputError(
+            f"no pixel of {descriptor.map} is left: the mask is empty, or the map is missing there."
+            " A mask is 1 where the sky is used; 'mask_threshold' is the least share kept."
+        )
+    check_pixel_count(descriptor, len(kept))
+    return kept
+
+
+def check_pixel_count(descriptor: MapKeys, count: float) -> None:
+    if count > MAX_PIXELS:
+        raise InputError(
+            f"{descriptor.map} has about {count:.2g} pixels in use, whose covariance would take "
+            f"{8e-12 * count**2:.2g} TB of memory; the limit is {MAX_PIXELS:,} pixels. Degrade it, "
+            "for example with 'nside: 16' and 'smooth_to_fwhm_arcmin: 640'."
+        )
+
+

@@ -1,0 +1,153 @@
+"""``kind: map``: from the unmasked pixels to a block, and maps given as tables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from ..errors import InputError
+from .blocks import PixelBlock
+from .instruments import Map
+from .map_keys import MapKeys, Pixels, kept_pixels
+from .scans import read_transfer_function
+from .schema import (
+    MICROKELVIN_PER,
+    File,
+    Multipole,
+    NonNegative,
+    PixelDescriptor,
+    Positive,
+    Setting,
+    Unit,
+    Whole,
+    as_list,
+    existing_path,
+    optional,
+    positive,
+    read_covariance,
+    required,
+    shaped,
+)
+from .spectra import LMIN, cl_per_dl
+from .sphere import gaussian_beam, real_harmonics, unit_vectors
+from .tables import is_fits, read_table
+from .whitening import covariance_root
+
+_OMITTED_SIGNAL_TO_NOISE = 0.05
+_PROJECTED_LMAX = {"none": None, "monopole": 0, "dipole": 1, "quadrupole": 2}
+
+
+class MapDescriptor(MapKeys):
+    def build(self, setting: Setting) -> PixelBlock:
+        self.exactly_one("beam_fwhm_arcmin", "beam")
+        pixels = self._pixels(setting)
+        values, noise = pixels.values, pixels.noise
+        if self.added_noise:
+            sigma = self.added_noise * pixels.microkelvin_per_unit
+            values = values + sigma * pixels.unit_noise
+            noise = noise + sigma**2 * (1 if noise.ndim == 1 else np.eye(len(noise)))
+        lmax = self.lmax or _signal_lmax(pixels.beam, noise, self.fiducial()["tt"])
+        instrument = Map(pixels.directions, pixels.beam[: lmax + 1])
+        templates = self._templates(pixels)
+        return self.block(setting, values, noise, instrument, templates, self._basis(pixels))
+
+    def _pixels(self, setting: Setting) -> Pixels:
+        if is_fits(self.map):
+            # Imported here because healpy and astropy add most of a second to every start.
+            from .healpix import read_header
+            from .healpix_maps import healpix_pixels
+
+            if header := read_header(self.map, self.column, self.ordering):
+                return healpix_pixels(self, header, setting.cache)
+        return self._table_pixels()
+
+    def _templates(self, pixels: Pixels) -> np.ndarray | None:
+        lmax = _PROJECTED_LMAX[self.project_out]
+        low = [] if lmax is None else [real_harmonics(pixels.directions, lmax)]
+        templates = np.hstack([*low, pixels.templates])
+        return templates if templates.size else None
+
+    def _basis(self, pixels: Pixels) -> np.ndarray | None:
+        """The harmonics that Górski's cut-sky functions orthonormalise (Douspis et al., §2.4)."""
+        if self.gorski_lmax is None:
+            return None
+        if (self.gorski_lmax + 1) ** 2 > len(pixels.values):
+            raise InputError(
+                f"'gorski_lmax: {self.gorski_lmax}' asks for more functions than the map's "
+                f"{len(pixels.values)} pixels. Lower it, or leave it out."
+            )
+        return real_harmonics(pixels.directions, self.gorski_lmax)
+
+    def _table_pixels(self) -> Pixels:
+        for key in ("nside", "smooth_to_fwhm_arcmin", "ordering"):
+            if getattr(self, key) is not None:
+                raise InputError(f"'{key}' needs a HEALPix FITS map, not a table. Remove it.")
+        if self.pixel_window is True:
+            raise InputError("a table has no known pixels. Give 'pixel_window' as a file, or false.")
+        if self.unit is None:
+            raise InputError("'unit' is required for a table: give K, mK or uK.")
+        directions, columns = _read_positions(self.map)
+        total = len(directions)
+
+        def field(path: Path) -> np.ndarray:
+            return shaped(read_table(path).columns(["value"])["value"], (total,), path)
+
+        kept = kept_pixels(self, field(self.mask) if self.mask else np.ones(total))
+        sigma = columns.get("sigma")
+        if self.noise is not None:
+            if sigma is not None:
+                raise InputError(f"{self.map} has a sigma column. Remove the 'noise' key.")
+            sigma = field(self.noise) if isinstance(self.noise, Path) else np.full(total, self.noise)
+        scale = MICROKELVIN_PER[self.unit]
+        return Pixels(
+            directions=directions[kept],
+            values=columns["value"][kept] * scale,
+            noise=self.map_noise(None if sigma is None else sigma[kept], kept, total, scale),
+            unit_noise=np.random.default_rng(self.seed).standard_normal(total)[kept],
+            templates=np.reshape([field(path) for path in self.templates], (-1, total)).T[kept],
+            beam=self.input_beam(self.lmax or len(self.fiducial()["tt"]) - 1),
+            microkelvin_per_unit=scale,
+        )
+
+
+def _read_positions(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    table = read_table(path)
+    layouts = [["longitude", "latitude", "value"], ["x", "y", "z", "value"]]
+    # Four unnamed columns could be either layout: only x, y, z are unit vectors.
+    if table.rows.shape[1] > 3 and _are_unit_vectors(table.rows[:, :3]):
+        layouts.reverse()
+    columns = table.columns(*(layout + tail for layout in layouts for tail in ([], ["sigma"])))
+    if "x" not in columns:
+        return unit_vectors(columns["longitude"], columns["latitude"]), columns
+    vectors = np.column_stack([columns[axis] for axis in "xyz"])
+    if not _are_unit_vectors(vectors):
+        raise InputError(f"x, y, z in {path} are not unit vectors. Check the order of its columns.")
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True), columns
+
+
+def _are_unit_vectors(vectors: np.ndarray) -> bool:
+    return np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=2e-3)
+
+
+def _signal_lmax(beam: np.ndarray, noise: np.ndarray, fiducial: np.ndarray) -> int:
+    """The lowest l above which the signal-to-noise of all modes together is negligible."""
+    if noise.ndim == 2:  # the noise left once the earlier pixels are known: that of small scales
+        noise = covariance_root(noise, "the noise").diagonal() ** 2
+    ell = np.arange(LMIN, min(len(beam), len(fiducial)))
+    variance = (2 * ell + 1) / (4 * np.pi) * cl_per_dl(ell) * fiducial[ell] * beam[ell] ** 2
+    signal_to_noise = variance * np.sum(1 / noise)
+    if signal_to_noise[-1] * ell[-1] / 10 > _OMITTED_SIGNAL_TO_NOISE:
+        raise InputError(
+            f"the beam has not removed the signal by l = {ell[-1]}, where the beam, pixel window "
+            "or fiducial spectrum ends. Check the beam's width and the noise's unit; smooth the "
+            "map with 'smooth_to_fwhm_arcmin'; or, if its sky ends at some l, give that as 'lmax'."
+        )
+    tail = np.cumsum(signal_to_noise[::-1])[::-1]
+    if tail[0] < _OMITTED_SIGNAL_TO_NOISE:
+        raise InputError(
+            "the noise is so large that the map could not detect the CMB. Check 'unit' and 'noise'."
+        )
+    return max(int(ell[tail >= _OMITTED_SIGNAL_TO_NOISE][-1]), LMIN + 2)

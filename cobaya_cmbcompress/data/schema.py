@@ -1,0 +1,207 @@
+"""What every kind of descriptor shares: keys, units, file names and noise."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+
+from ..errors import InputError, suggestion
+from .blocks import Block, Instrument, PixelBlock
+from .cache import Cache, digest
+from .spectra import Spectra, planck_2018, read_spectra
+from .tables import read_array, read_table
+from .whitening import covariance_root
+
+MICROKELVIN_PER = {"K": 1e6, "mK": 1e3, "uK": 1.0}
+_UNIT = re.compile(r"(u|μ|mu|micro|m|milli|)\W*k(?:elvin)?(?:[\W_]*(?:cmb|thermodynamic))?\W*")
+
+
+def temperature_unit(text: object) -> str:
+    """``K``, ``mK`` or ``uK``, from any usual spelling, such as muK, µK or K_CMB."""
+    match = _UNIT.fullmatch(unicodedata.normalize("NFKC", str(text)).strip().lower())
+    if not match:
+        raise InputError(f"'{text}' is not a CMB temperature unit. Use K, mK or uK.")
+    return {"": "K", "m": "mK", "milli": "mK"}.get(match[1], "uK")
+
+
+def existing_path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path):
+        raise ValueError(f"give the name of a file, not {value!r}.")
+    path = Path(info.context or ".") / Path(value).expanduser()
+    if not path.exists():
+        siblings = [each.name for each in path.parent.glob("*")]
+        hint = suggestion(path.name, siblings)
+        hint = hint if hint.startswith("Did") else "Paths are relative to the descriptor."
+        raise ValueError(f"{path} does not exist. {hint}")
+    return path
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"give a number, not {str(value).lower()}.")
+    return value
+
+
+def as_list(value: object) -> object:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+File = Annotated[Path, PlainValidator(existing_path)]
+Unit = Annotated[str, BeforeValidator(temperature_unit)]
+Number = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Whole = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
+Multipole = Annotated[Whole, Field(ge=2)]
+
+
+def required(wanted: str) -> Any:
+    """A required key. ``wanted`` completes the sentence "it must be ..." in errors."""
+    return Field(description=wanted)
+
+
+def optional(wanted: str, default: object = None) -> Any:
+    return Field(default, description=wanted)
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def exactly_one(self, *keys: str) -> None:
+        if sum(getattr(self, key) is not None for key in keys) != 1:
+            raise InputError(f"give exactly one of {' and '.join(repr(key) for key in keys)}.")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a block belongs."""
+
+    dataset: str
+    name: str
+    cache: Cache
+
+
+class Descriptor(Strict):
+    """The keys of one block."""
+
+    kind: str
+    description: str = optional("text", "")
+    simulated: bool = optional("true or false", False)
+    fiducial_spectrum: File | None = optional("a table of l and D_l")
+    simulated_data: File | None = optional("a table of one value a datum")
+    check_fit: bool = optional("true or false", True)
+
+    def build(self, setting: Setting) -> Block:
+        raise NotImplementedError
+
+    def files(self) -> dict[str, list[Path]]:
+        """The files that each key names."""
+        named = {key: value if isinstance(value, list) else [value] for key, value in self}
+        return {key: paths for key, paths in named.items() if paths and isinstance(paths[0], Path)}
+
+    def digest(self) -> str:
+        """A digest of the keys and of the files' bytes: the same on any machine, in any folder."""
+        values = {key: value for key, value in self if key in self.model_fields_set}
+        for key, paths in self.files().items():
+            values[key] = [file_digest(path) for path in paths]
+        return digest({k: v for k, v in values.items() if k not in ("description", "check_fit")})
+
+    def fiducial(self) -> Spectra:
+        return read_spectra(self.fiducial_spectrum) if self.fiducial_spectrum else planck_2018()
+
+    def identity(self, setting: Setting) -> dict[str, Any]:
+        return {
+            "dataset": setting.dataset,
+            "name": setting.name,
+            "simulated": self.simulated or self.simulated_data is not None,
+            "check_fit": self.check_fit,
+        }
+
+    def observed(self, measured: np.ndarray) -> np.ndarray:
+        """The values in ``simulated_data`` if it is given, or else the measured ones."""
+        if self.simulated_data is None:
+            return measured
+        values = read_table(self.simulated_data).columns(["value"])["value"]
+        return shaped(values, measured.shape, self.simulated_data)
+
+
+class PixelDescriptor(Descriptor):
+    noise_covariance: File | None = optional("a square matrix, in the data's unit squared")
+    lmax: Multipole | None = optional("a whole number, 2 or more")
+
+    def noise_from(
+        self, sigma: np.ndarray | None, scale: float, size: int, kept: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Variances or a covariance in µK², from one of ``sigma`` and ``noise_covariance``."""
+        if sigma is not None and self.noise_covariance is None:
+            return (positive(sigma, "the noise sigma") * scale) ** 2
+        if sigma is None and self.noise_covariance is not None:
+            return read_covariance(self.noise_covariance, size, kept) * scale**2
+        raise InputError(
+            "give the noise exactly once: as a sigma column (for a map, or as 'noise'), or as "
+            "'noise_covariance'. For a map without a noise model, give 'added_noise'."
+        )
+
+    def block(
+        self,
+        setting: Setting,
+        data: np.ndarray,
+        noise: np.ndarray,
+        instrument: Instrument,
+        templates: np.ndarray | None = None,
+        basis: np.ndarray | None = None,
+    ) -> PixelBlock:
+        fiducial = self.fiducial()
+        instrument.multipoles.check(fiducial, "the 'fiducial_spectrum'")
+        return PixelBlock(
+            **self.identity(setting),
+            data=self.observed(data),
+            noise=noise,
+            instrument=instrument,
+            own_fiducial=fiducial,
+            templates=templates,
+            basis=basis,
+            cache=setting.cache,
+        )
+
+
+def shaped(array: np.ndarray, shape: tuple[int, ...], path: Path) -> np.ndarray:
+    if array.shape != shape:
+        raise InputError(
+            f"{path} has shape {array.shape}, but the other files call for {shape}. "
+            "Check that they describe the same data, and that none is truncated or transposed."
+        )
+    return array
+
+
+def positive(values: np.ndarray, what: str) -> np.ndarray:
+    if not np.all(values > 0):
+        index = int(np.argmin(values > 0))
+        raise InputError(
+            f"{what} must be positive, but is {values[index]:g} for datum {index + 1}. "
+            "Correct it, or leave that datum out."
+        )
+    return values
+
+
+def read_covariance(path: Path, size: int, kept: np.ndarray | None = None) -> np.ndarray:
+    """The covariance of the ``kept`` data, from a file for all ``size`` of them or just those."""
+    matrix = read_array(path)
+    kept = np.arange(size) if kept is None else kept
+    if len(matrix) == len(kept):
+        size, kept = len(kept), np.argsort(np.argsort(kept))
+    matrix = shaped(matrix, (size, size), path)[np.ix_(kept, kept)]
+    covariance_root(matrix, str(path))
+    return (matrix + matrix.T) / 2
+
+
+def file_digest(path: Path) -> str:
+    """A digest of a file's bytes, or of a folder's ``.dat`` files."""
+    files = sorted(path.glob("*.dat")) if path.is_dir() else [path]
+    return digest(*(file.read_bytes() for file in files if file.name != "version.dat"))
