@@ -100,7 +100,9 @@ def read_sacc(path: Path, tracers: list[str] | None) -> Bands:
         raise InputError(f"{path} needs a covariance, and data of type cl_00, cl_0e or cl_ee.")
     used = {tracer for _, rows in groups for tracer in data.data[rows[0]].tracers}
     quantities = {tracer: data.tracers[tracer].quantity for tracer in sorted(used)}
-    if tracers is None and any(not q.startswith(("cmb_t", "cmb_p", "gen")) for q in quantities.values()):
+    if tracers is None and any(
+        not q.startswith(("cmb_t", "cmb_p", "gen")) for q in quantities.values()
+    ):
         raise InputError(f"{path} mixes tracers: {quantities}. List the CMB's under 'tracers'.")
     rows = np.concatenate([rows for _, rows in groups])
     return Bands(

@@ -40,7 +40,9 @@ def _power_unit(value: object) -> str:
 
 
 def _quantity(value: object) -> str:
-    return _lower(value).replace("_", "").replace("ell", "l").replace("delta", "d").replace("δ", "d")
+    return (
+        _lower(value).replace("_", "").replace("ell", "l").replace("delta", "d").replace("δ", "d")
+    )
 
 
 Name = Annotated[Literal["tt", "te", "ee"], BeforeValidator(_lower)]
@@ -134,7 +136,9 @@ class SpectrumDescriptor(Descriptor):
             raise InputError("'sky_fraction' is for a TT table without a covariance or offsets.")
         if bands.covariance is not None or self.sky_fraction:
             if self.quantity == "dt":
-                raise InputError("a covariance needs 'quantity: Dl' or 'Cl'; dT takes error columns.")
+                raise InputError(
+                    "a covariance needs 'quantity: Dl' or 'Cl'; dT takes error columns."
+                )
             return bands._replace(errors=None)
         if bands.errors is None:
             raise InputError("give the errors: as columns in every table, or as 'covariance'.")
@@ -156,7 +160,9 @@ class SpectrumDescriptor(Descriptor):
         centre = weights @ np.arange(weights.shape[1]) / weights.sum(axis=1)
         keep = np.isin(bands.spectrum, self.spectra)
         for cut, outside in ((self.lmin, np.less), (self.lmax, np.greater)):
-            for name, limit in (cut if isinstance(cut, dict) else dict.fromkeys(NAMES, cut)).items():
+            for name, limit in (
+                cut if isinstance(cut, dict) else dict.fromkeys(NAMES, cut)
+            ).items():
                 if limit is not None:
                     keep &= ~((bands.spectrum == name) & outside(centre, limit))
         if not keep.any():

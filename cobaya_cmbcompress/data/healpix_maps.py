@@ -155,7 +155,9 @@ class _Reader:
     def _noise(self, kept: np.ndarray, directions: np.ndarray) -> np.ndarray:
         keys, size_in, size = self.keys, 12 * self.header.nside**2, 12 * self.nside**2
         if keys.noise_covariance and (self.smoothing or size < size_in):
-            raise InputError("'noise_covariance' cannot be degraded. Give 'noise', or degrade both.")
+            raise InputError(
+                "'noise_covariance' cannot be degraded. Give 'noise', or degrade both."
+            )
         if self.smoothing and not keys.added_noise:
             raise InputError(
                 "a smoothed map has no noise left on small scales, so its covariance is singular. "

@@ -9,31 +9,21 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from ..errors import InputError
-from .blocks import PixelBlock
-from .instruments import Map
 from .scans import read_transfer_function
 from .schema import (
-    MICROKELVIN_PER,
     File,
     Multipole,
     NonNegative,
     PixelDescriptor,
     Positive,
-    Setting,
     Unit,
     Whole,
     as_list,
     existing_path,
     optional,
-    positive,
-    read_covariance,
     required,
-    shaped,
 )
-from .spectra import LMIN, cl_per_dl
-from .sphere import gaussian_beam, real_harmonics, unit_vectors
-from .tables import read_table
-from .whitening import covariance_root
+from .sphere import gaussian_beam
 
 MAX_PIXELS = 1_000_000
 
@@ -129,5 +119,3 @@ def check_pixel_count(descriptor: MapKeys, count: float) -> None:
             f"{8e-12 * count**2:.2g} TB of memory; the limit is {MAX_PIXELS:,} pixels. Degrade it, "
             "for example with 'nside: 16' and 'smooth_to_fwhm_arcmin: 640'."
         )
-
-

@@ -3,36 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from ..errors import InputError
 from .blocks import PixelBlock
 from .instruments import Map
 from .map_keys import MapKeys, Pixels, kept_pixels
-from .scans import read_transfer_function
 from .schema import (
     MICROKELVIN_PER,
-    File,
-    Multipole,
-    NonNegative,
-    PixelDescriptor,
-    Positive,
     Setting,
-    Unit,
-    Whole,
-    as_list,
-    existing_path,
-    optional,
-    positive,
-    read_covariance,
-    required,
     shaped,
 )
 from .spectra import LMIN, cl_per_dl
-from .sphere import gaussian_beam, real_harmonics, unit_vectors
+from .sphere import real_harmonics, unit_vectors
 from .tables import is_fits, read_table
 from .whitening import covariance_root
 
@@ -86,7 +70,9 @@ class MapDescriptor(MapKeys):
             if getattr(self, key) is not None:
                 raise InputError(f"'{key}' needs a HEALPix FITS map, not a table. Remove it.")
         if self.pixel_window is True:
-            raise InputError("a table has no known pixels. Give 'pixel_window' as a file, or false.")
+            raise InputError(
+                "a table has no known pixels. Give 'pixel_window' as a file, or false."
+            )
         if self.unit is None:
             raise InputError("'unit' is required for a table: give K, mK or uK.")
         directions, columns = _read_positions(self.map)
@@ -100,7 +86,9 @@ class MapDescriptor(MapKeys):
         if self.noise is not None:
             if sigma is not None:
                 raise InputError(f"{self.map} has a sigma column. Remove the 'noise' key.")
-            sigma = field(self.noise) if isinstance(self.noise, Path) else np.full(total, self.noise)
+            sigma = (
+                field(self.noise) if isinstance(self.noise, Path) else np.full(total, self.noise)
+            )
         scale = MICROKELVIN_PER[self.unit]
         return Pixels(
             directions=directions[kept],

@@ -1,0 +1,67 @@
+"""What every method offers: −2 ln L of some blocks, as a function of the spectra."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from ..data.blocks import Block, SpectrumBlock
+from ..data.spectra import Multipoles, Spectra
+from ..errors import InputError
+
+Gains = Sequence[float] | None
+"""A factor on the spectra for each block, which carries its calibration."""
+Sort = TypeVar("Sort", bound=Block)
+
+
+class Method:
+    """A likelihood, exact or approximate. Its tables are made when it is constructed."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks = list(blocks)
+        self.multipoles = Multipoles.union([block.multipoles for block in blocks])
+        self._unit_gains = [1.0] * len(self.blocks)
+
+    def chi2(self, spectra: Spectra, gains: Gains = None) -> float:
+        """−2 ln L for D_l in µK², from l = 0. It is infinite for an impossible model."""
+        try:
+            value = self._chi2(spectra, self._unit_gains if gains is None else gains)
+        except (KeyError, ValueError):
+            self.multipoles.check(spectra, "the model")
+            raise
+        if not math.isfinite(value):
+            self.multipoles.check(spectra, "the model")
+            return math.inf
+        return value
+
+    def chi2_by_block(self, spectra: Spectra, gains: Gains = None) -> dict[str, float]:
+        """Each block's share of ``chi2``, by label. Empty if the method mixes its blocks."""
+        self.multipoles.check(spectra, "the model")
+        terms = self._terms(spectra, self._unit_gains if gains is None else gains)
+        return {block.label: float(term) for block, term in zip(self.blocks, terms, strict=False)}
+
+    def complete_tables(self) -> None:
+        """Make the tables that would otherwise wait until a model needs them."""
+
+    def _chi2(self, spectra: Spectra, gains: Sequence[float]) -> float:
+        return float(sum(self._terms(spectra, gains)))
+
+    def _terms(self, spectra: Spectra, gains: Sequence[float]) -> Sequence[float]:
+        raise NotImplementedError
+
+
+def only(sort: type[Sort], blocks: Sequence[Block], method: str) -> list[Sort]:
+    """``blocks``, after checking that ``method`` can work on each."""
+    for block in blocks:
+        if isinstance(block, SpectrumBlock):
+            raise InputError(
+                f"{block.label} holds band powers, and {method} needs pixels. "
+                "Use BandPowers, MOPED or FlatBand for it."
+            )
+        if not isinstance(block, sort):
+            raise InputError(
+                f"{block.label} was exported without its pixels, which {method} needs. "
+                "Use the class that it was exported for, or the original data set."
+            )
+    return [block for block in blocks if isinstance(block, sort)]

@@ -1,0 +1,77 @@
+"""Flat band powers: one number a pixel block, or each published band as an independent point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from ..data.blocks import Block, SpectrumBlock, TabulatedBlock
+from ..data.spectra import Spectra
+from ..errors import InputError, suggestion
+from .amplitude import AmplitudeCurve
+from .band_forms import FORMS, Band, Rises, published_bands, rises
+from .base import Method
+from .binning import Binning
+from .summary import flat_window, shape_curve
+
+
+def flat_curve(block: TabulatedBlock) -> AmplitudeCurve:
+    """The exact −2 ln L of a flat spectrum, against its D."""
+    return shape_curve(block, "curve/0", np.ones(len(block.multipoles.ell)))
+
+
+def flat_bands(block: Block) -> list[Band]:
+    if isinstance(block, SpectrumBlock):
+        return published_bands(block)
+    assert isinstance(block, TabulatedBlock)
+    return [Band.from_curve(block.label, flat_curve(block))]
+
+
+def flat_windows(block: Block) -> sparse.csr_array:
+    if isinstance(block, SpectrumBlock):
+        return block.windows
+    assert isinstance(block, TabulatedBlock)
+    return sparse.csr_array(flat_window(block)[None])
+
+
+class FlatBand(Method):
+    """``form`` defaults to ``exact`` on pixel blocks and ``two_sided`` on spectrum blocks."""
+
+    def __init__(self, blocks: Sequence[Block], *, form: str | None = None) -> None:
+        super().__init__(blocks)
+        if form not in (None, *FORMS):
+            raise InputError(f"there is no form '{form}'. {suggestion(str(form), FORMS)}")
+        self._binning = Binning(blocks, [flat_windows(block) for block in blocks])
+        self._constants = np.zeros(len(blocks))
+        self._curves: list[tuple[int, AmplitudeCurve]] = []
+        by_form: dict[str, dict[int, Band]] = {}
+        for index, (block, start) in enumerate(zip(blocks, self._binning.starts, strict=True)):
+            if isinstance(block, TabulatedBlock) and form in (None, "exact"):
+                self._curves.append((start, flat_curve(block)))
+                continue
+            if form == "exact":
+                raise InputError(
+                    f"'form: exact' needs pixels, and {block.label} holds band powers. "
+                    f"Leave 'form' out, or choose from: {', '.join(FORMS[1:])}."
+                )
+            if isinstance(block, TabulatedBlock):
+                self._constants[index] = flat_curve(block).minimum
+            elif isinstance(block, SpectrumBlock):
+                self._constants[index] = block.constant
+            for place, band in enumerate(flat_bands(block), start):
+                chosen = "two_sided" if band.is_gaussian or form is None else form
+                by_form.setdefault(chosen, {})[place] = band
+        self._groups: list[tuple[np.ndarray, Rises]] = [
+            (np.array(list(bands)), rises(name, list(bands.values())))
+            for name, bands in by_form.items()
+        ]
+
+    def _terms(self, spectra: Spectra, gains: Sequence[float]) -> list[float]:
+        values = self._binning(spectra, gains)
+        for place, curve in self._curves:
+            values[place] = curve(float(values[place]))
+        for places, function in self._groups:
+            values[places] = function(values[places])
+        return (self._binning.by_block(values) + self._constants).tolist()

@@ -1,0 +1,120 @@
+"""MOPED: one number a parameter (Heavens, Jimenez & Lahav 2000; Gupta & Heavens 2002, Eqs. 6, 7).
+
+    b_m ∝ C⁻¹ μ,m − Σ_(q<m) (μ,m · b_q) b_q,    χ² = Σ_m (b_m · z)² + constant
+
+The b_m · z have unit covariance and keep the Fisher matrix. The constant is what the compression
+discards at the fiducial model. Where the spectra bend within the posterior, more vectors follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import blas
+
+from ..data.spectra import LMIN, Spectra
+from .band_powers import BandPowers
+from .base import Method
+
+Model = tuple[Spectra, Sequence[float]]
+"""Spectra, and each block's gain."""
+
+
+class Compression(NamedTuple):
+    vectors: np.ndarray
+    """One row of weights on the band powers for each compressed number."""
+    constant: float
+    error: float
+    """The rms error in χ² on the models that tested it, where χ² is near its least."""
+
+
+def _orthonormal(rows: np.ndarray, candidates: np.ndarray, least: float) -> np.ndarray:
+    """``rows`` extended by Gram-Schmidt. A candidate that adds nothing new is left out."""
+    for candidate in candidates:
+        new = candidate - (rows @ candidate) @ rows
+        new -= (rows @ new) @ rows
+        if np.linalg.norm(new) > least * np.linalg.norm(candidate):
+            rows = np.vstack([rows, new / np.linalg.norm(new)])
+    return rows
+
+
+def compress(
+    full: BandPowers,
+    fiducial: Model,
+    steps: Sequence[tuple[Model, Model]],
+    probes: Sequence[Model] = (),
+    tolerance: float = 0.03,
+) -> Compression:
+    """The vectors for one pair of ``steps``, to either side of the fiducial, a parameter.
+
+    Vectors are added until χ² is right to ``tolerance`` on the ``probes``: first the fiducial's
+    residual, which removes the error of first order, then the main ways in which the probes bend.
+    """
+    fixed = full.with_covariance_at(*fiducial)
+
+    def whitened(model: Model) -> np.ndarray:
+        return fixed.whiten(fixed.residuals(*model))
+
+    centre = whitened(fiducial)
+    derivatives = np.array([whitened(high) - whitened(low) for low, high in steps])
+    rows = _orthonormal(np.empty((0, len(centre))), derivatives.reshape(-1, len(centre)), 1e-6)
+    error = 0.0
+    if len(probes):
+        points = np.array([whitened(probe) for probe in probes])
+        rise = np.maximum(np.square(points).sum(axis=1) - centre @ centre, 0)
+        # Far from the peak the error may grow, but never enough to make a false one.
+        slack = np.minimum(
+            np.maximum(rise / (2 * len(steps) + 2), 1) ** 2, 1 + rise / tolerance / 20
+        )
+        candidate = centre
+        while (error := _error(rows, centre, points, slack)) > tolerance and len(rows) < len(
+            centre
+        ):
+            rows = _orthonormal(rows, candidate[None], 1e-12)
+            bends = (points - centre) / np.sqrt(slack)[:, None]
+            candidate = linalg.svd(bends - bends @ rows.T @ rows, full_matrices=False)[2][0]
+    vectors = np.reshape([fixed.whiten(row, transposed=True) for row in rows], rows.shape)
+    return Compression(vectors, full.chi2(*fiducial) - float(np.sum((rows @ centre) ** 2)), error)
+
+
+def _error(rows: np.ndarray, centre: np.ndarray, points: np.ndarray, slack: np.ndarray) -> float:
+    models = np.vstack([centre, points])
+    discarded = np.square(models - models @ rows.T @ rows).sum(axis=1)
+    return float(np.sqrt(np.mean(((discarded[1:] - discarded[0]) / slack) ** 2)))
+
+
+class MOPED(Method):
+    def __init__(self, full: BandPowers, compression: Compression) -> None:
+        super().__init__(full.blocks)
+        self.full, self.compression = full, compression
+        self._data = -(compression.vectors @ full.values)
+        # For Gaussian bands with one gain, the vectors absorb the windows.
+        folded = compression.vectors @ full.binning.windows
+        self._folded = [
+            (name, np.ascontiguousarray(folded[:, part]).T)
+            for name, part in self.multipoles.slices.items()
+        ]
+        self._can_fold = full.is_linear and len(folded) > 0
+
+    def components(self, spectra: Spectra, gains: Sequence[float]) -> np.ndarray:
+        """The compressed numbers of the model, less those of the data."""
+        gain = gains[0]
+        if not self._can_fold or gains.count(gain) < len(gains):
+            return self.compression.vectors @ self.full.residuals(spectra, gains)
+        y = self._data
+        for name, matrix in self._folded:
+            powers = spectra[name]
+            if len(powers) < len(matrix) + LMIN:
+                raise ValueError("too few multipoles")
+            y = blas.dgemv(gain, matrix, powers, 1.0, y, LMIN, 1, 0, 1, 1)
+        return y
+
+    def _chi2(self, spectra: Spectra, gains: Sequence[float]) -> float:
+        y = self.components(spectra, gains)
+        return float(y.dot(y)) + self.compression.constant
+
+    def _terms(self, spectra: Spectra, gains: Sequence[float]) -> list[float]:
+        return [self._chi2(spectra, gains)] if len(self.blocks) == 1 else []

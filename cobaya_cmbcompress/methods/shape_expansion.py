@@ -1,0 +1,163 @@
+"""The exact amplitude-slope surface, plus a Taylor series in the rest of the spectrum's shape.
+
+A block sees a model as its power law (see ``slope_grid``) plus a few smooth modes, with
+amplitudes c. The series in c is complete to second order, and to third in the main modes. Its
+error is estimated from the first terms left out, and from the part of the model beyond the modes.
+Where that passes the tolerance, the blocks that err most are handed to the exact likelihood.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.blocks import Block, PixelBlock, TabulatedBlock
+from ..data.spectra import Spectra
+from .base import Method, only
+from .pixel import PixelTerm
+from .shape_tables import basis_table, monomials, slope_table
+from .slope_grid import FINE_SLOPES, MAX_SLOPE, Surface
+from .summary import pixels_of
+
+_EXCLUDED = 30.0
+"""Without pixels, a model that the tables cannot follow is rejected if it is this far down."""
+
+
+def _cubic_weights(u: float) -> tuple[float, float, float, float]:
+    """Lagrange's weights on the nodes −1, 0, 1 and 2."""
+    inner, outer = u * (u - 1) / 6, (u + 1) * (u - 2) / 2
+    return inner * (2 - u), outer * (u - 1), -outer * u, inner * (u + 1)
+
+
+class Expansion:
+    """One block's series."""
+
+    def __init__(self, block: TabulatedBlock) -> None:
+        self.block = block
+        self.surface = surface = Surface(block)
+        self._basis = block.table("shape/basis", lambda: basis_table(pixels_of(block), surface))
+        projection = self._basis["projection"]
+        self._matrix = np.vstack([surface.moments, projection])
+        # Row 1 of the product with ``_matrix`` becomes the 1 of (1, c).
+        on_surface = surface.power_laws(FINE_SLOPES) @ self._matrix.T
+        self._on_surface = np.stack([on_surface[:-1], np.diff(on_surface, axis=0)], axis=1)
+        self._count = len(self._basis["modes"])
+        self._factors = monomials(self._count) + 1
+        nodes = self._basis["log_amplitudes"]
+        self._first, self._step, self._cells = nodes[1], nodes[1] - nodes[0], len(nodes) - 3
+        self._first, self._step = float(self._first), float(self._step)
+        self._stencils: dict[int, tuple[np.ndarray, np.ndarray] | None] = {}
+        self.nodes = surface.nodes_within(16)
+
+    def prepare(self, nodes: range) -> None:
+        self.surface.prepare(nodes)
+        for node in nodes[:-1]:
+            self._stencil(node)
+
+    def _slope(self, node: int) -> dict[str, np.ndarray]:
+        shape = self.surface.power_laws(node * self.surface.step)
+        return self.block.table(
+            f"shape/{node}", lambda: slope_table(pixels_of(self.block), self._basis, shape)
+        )
+
+    def _stencil(self, node: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The coefficients of the four slopes around ``node``, and its weights for the errors."""
+        self._stencils[node] = None
+        curves = [self.surface.curve(n) for n in (node, node + 1, *self.nodes)]
+        if min(curve.minimum for curve in curves[:2]) < min(c.minimum for c in curves) + 50:
+            tables = [self._slope(node + offset) for offset in range(-1, 3)]
+            coefficients = np.stack([table["coefficients"] for table in tables], axis=1)
+            scales = np.maximum(tables[1]["errors"], tables[2]["errors"])
+            scales = np.maximum(scales[1:-2], scales[2:-1])
+            count, weights = self._count, np.zeros((self._cells, 4, len(self._matrix)))
+            cubic = int(self._factors[0].max())
+            weights[:, 0, 2 : 2 + count] = scales[:, :count]
+            weights[:, 1, 2 : 2 + count] = scales[:, count:-1]
+            weights[:, 2, cubic + 1 : 2 + count] = weights[:, 1, cubic + 1 : 2 + count]
+            weights[:, 3, 2 + count :] = scales[:, -1:]
+            self._stencils[node] = (
+                coefficients.reshape(-1, coefficients.shape[2]).astype(float),
+                weights,
+            )
+        return self._stencils[node]
+
+    def __call__(self, powers: np.ndarray, gain: float) -> tuple[float, float]:
+        """−2 ln L and its estimated error. Off the tables, the surface's value and infinity."""
+        c = self._matrix.dot(powers)
+        mean, tilted = c.item(0), c.item(1)
+        if not 0 < mean * gain < math.inf:
+            return math.inf, math.inf
+        log_amplitude, slope, index, part = self.surface.locate(mean, tilted)
+        c *= math.exp(-log_amplitude)
+        c -= np.dot((1.0, part), self._on_surface[index])
+        c[1] = 1
+        log_amplitude += math.log(gain)
+        value = self.surface(log_amplitude, slope)
+        node, along_slope = divmod(slope / self.surface.step, 1)
+        cell, along_amplitude = divmod((log_amplitude - self._first) / self._step, 1)
+        node, cell = int(node), int(cell)
+        if not 0 <= cell < self._cells:
+            return value, math.inf
+        stencil = self._stencils[node] if node in self._stencils else self._stencil(node)
+        if stencil is None:
+            return value, math.inf
+        first, second, third = c.take(self._factors)
+        grid = stencil[0][4 * cell : 4 * cell + 16].dot(first * second * third).tolist()
+        w, x, y, z = _cubic_weights(along_slope)
+        for row, weight in enumerate(_cubic_weights(along_amplitude)):
+            a, b, d, e = grid[4 * row : 4 * row + 4]
+            value += weight * (w * a + x * b + y * d + z * e)
+        fourth, size, minor, beyond = stencil[1][cell].dot(c * c).tolist()
+        self.last = fourth, size, minor, beyond
+        return value, fourth**2 + math.sqrt(fourth * minor) + 3 * math.sqrt(beyond) + beyond
+
+
+class ShapeExpansion(Method):
+    """−2 ln L to within ``tolerance``, summed over blocks."""
+
+    def __init__(self, blocks: Sequence[Block], *, tolerance: float = 0.1) -> None:
+        tabulated = only(TabulatedBlock, blocks, "ShapeExpansion")
+        super().__init__(tabulated)
+        self.tolerance = tolerance
+        self.expansions = [Expansion(block) for block in tabulated]
+        for expansion in self.expansions:
+            expansion.prepare(expansion.nodes)
+        self._exact: dict[int, PixelTerm] = {}
+        self.calls = 0
+        self.handed_over = 0
+        """The number of calls in which the tables did not suffice."""
+
+    def complete_tables(self) -> None:
+        for expansion in self.expansions:
+            expansion.prepare(expansion.surface.nodes_within(math.inf, MAX_SLOPE + 1e-6))
+
+    def _terms(self, spectra: Spectra, gains: Sequence[float]) -> list[float]:
+        values, errors = [], []
+        for expansion, gain in zip(self.expansions, gains, strict=True):
+            value, error = expansion(expansion.block.multipoles.select(spectra), gain)
+            values.append(value)
+            errors.append(error)
+        self.calls += 1
+        if not sum(errors) <= self.tolerance:
+            self.handed_over += 1
+            self._hand_over(spectra, gains, values, errors)
+        return values
+
+    def _hand_over(
+        self, spectra: Spectra, gains: Sequence[float], values: list[float], errors: list[float]
+    ) -> None:
+        share = self.tolerance / (4 * len(values))
+        for index in np.argsort(errors)[::-1]:
+            block = self.blocks[index]
+            if not isinstance(block, PixelBlock):
+                continue
+            if index not in self._exact:
+                self._exact[index] = PixelTerm(block, dense=share == 0)
+            values[index] = self._exact[index](
+                gains[index] * block.multipoles.select(spectra), share
+            )
+            errors[index] = share
+            if sum(errors) <= self.tolerance:
+                return

@@ -1,0 +1,136 @@
+"""The likelihood over amplitude and slope (Douspis et al. 2001, §3.3).
+
+A block sees a model as the power law D_l = A (l/l₀)^(2m) (Eq. 19) that has the same mean, and the
+same mean of ln l, under the block's Fisher weights. Each tabulated slope has an exact curve in A.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.blocks import Block, TabulatedBlock
+from ..data.cache import Arrays
+from ..data.spectra import Spectra
+from .amplitude import AmplitudeCurve
+from .base import Method, only
+from .summary import Summary, pixels_of, shape_curve
+
+MAX_SLOPE = 6.0
+"""Steeper models count as this steep: their D_l changes faster than l^±12."""
+_FINE_STEP = 0.01
+FINE_SLOPES = np.arange(-MAX_SLOPE, MAX_SLOPE + _FINE_STEP / 2, _FINE_STEP)
+_USUAL_SLOPE = 2.5
+
+
+def _weights(block: TabulatedBlock) -> Arrays:
+    summary = Summary(pixels_of(block))
+    share = summary.information / summary.information.sum()
+    log_ell = np.log(block.multipoles.ell)
+    lever = log_ell - share @ log_ell
+    # The error of interpolating in m goes as the sixth power of (step × lever), times the modes.
+    reach = (summary.information @ lever**6) ** (1 / 6)
+    weights = share / summary.shape
+    return {
+        "weights": weights / weights.sum(),
+        "lever": lever,
+        "step": np.asarray(min(0.5 / max(reach, 1e-3), 0.7)),
+    }
+
+
+class Surface:
+    """One block's exact −2 ln L over ln A and m, and the map from a model onto it."""
+
+    def __init__(self, block: TabulatedBlock) -> None:
+        self.block = block
+        table = block.table("slopes", lambda: _weights(block))
+        self.lever, self.step = table["lever"], float(table["step"])
+        self.moments = np.array([table["weights"], table["weights"] * self.lever])
+        mean, tilted = self.moments @ self.power_laws(FINE_SLOPES).T
+        self._centroids, self._log_means = (tilted / mean).tolist(), np.log(mean).tolist()
+        self._curves: dict[int, AmplitudeCurve] = {}
+        self._stencils: dict[int, list[AmplitudeCurve]] = {}
+
+    @property
+    def pivot(self) -> float:
+        """l₀."""
+        return float(self.block.multipoles.ell[0] / math.exp(self.lever[0]))
+
+    def power_laws(self, slopes: np.ndarray | float) -> np.ndarray:
+        return np.exp(2 * np.multiply.outer(slopes, self.lever))
+
+    def locate(self, mean: float, tilted: float) -> tuple[float, float, int, float]:
+        """ln A and m from a model's two ``moments``; and m as a place among ``FINE_SLOPES``."""
+        centroids, log_means = self._centroids, self._log_means
+        centroid = tilted / mean
+        index = bisect(centroids, centroid, 1, len(centroids) - 1) - 1
+        gap = centroids[index + 1] - centroids[index]
+        part = min(max((centroid - centroids[index]) / gap, 0.0), 1.0) if gap > 0 else 0.0
+        log_mean = log_means[index] + part * (log_means[index + 1] - log_means[index])
+        return math.log(mean) - log_mean, (index + part) * _FINE_STEP - MAX_SLOPE, index, part
+
+    def curve(self, node: int) -> AmplitudeCurve:
+        if node not in self._curves:
+            shape = self.power_laws(node * self.step)
+            self._curves[node] = shape_curve(self.block, f"curve/{node}", shape)
+        return self._curves[node]
+
+    def __call__(self, log_amplitude: float, slope: float) -> float:
+        """Lagrange's polynomial through the six nearest slopes."""
+        node = math.floor(slope / self.step)
+        if node not in self._stencils:
+            self._stencils[node] = [self.curve(node + offset) for offset in range(-2, 4)]
+        a, b, c, d, e, f = [curve.at_log(log_amplitude) for curve in self._stencils[node]]
+        u = slope / self.step - node
+        outer, middle, inner = (u + 2) * (u - 3), (u + 1) * (u - 2), u * (u - 1)
+        return (
+            middle * inner * (f * (u + 2) - a * (u - 3)) / 120
+            + outer * inner * (b * (u - 2) - e * (u + 1)) / 24
+            + outer * middle * (d * u - c * (u - 1)) / 12
+        )
+
+    def at_moments(self, mean: float, tilted: float) -> float:
+        if 0 < mean < math.inf:
+            return self(*self.locate(mean, tilted)[:2])
+        return self.curve(0).exact(0.0) if mean == 0 else math.inf
+
+    def nodes_within(self, rise: float, steepest: float = _USUAL_SLOPE) -> range:
+        """The nodes around the slopes, up to ``steepest``, that fit within ``rise`` of the best."""
+        limit = math.ceil(steepest / self.step)
+        ends, best = [], self.curve(0).minimum
+        for direction in (1, -1):
+            node = 0
+            while abs(node) < limit and self.curve(node).minimum < best + rise:
+                node += direction
+                best = min(best, self.curve(node).minimum)
+            ends.append(node)
+        inside = [n for n in range(ends[1], ends[0] + 1) if self.curve(n).minimum < best + rise]
+        return range(max(inside[0] - 1, -limit), min(inside[-1] + 1, limit) + 1)
+
+    def prepare(self, nodes: range) -> None:
+        """Make the curves that interpolation between these nodes reads."""
+        for node in range(nodes.start - 2, nodes.stop + 2):
+            self.curve(node)
+
+
+class SlopeGrid(Method):
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        tabulated = only(TabulatedBlock, blocks, "SlopeGrid")
+        super().__init__(tabulated)
+        self.surfaces = [Surface(block) for block in tabulated]
+        for surface in self.surfaces:
+            surface.prepare(surface.nodes_within(16))
+
+    def complete_tables(self) -> None:
+        for surface in self.surfaces:
+            surface.prepare(surface.nodes_within(math.inf, MAX_SLOPE + 1e-6))
+
+    def _terms(self, spectra: Spectra, gains: Sequence[float]) -> list[float]:
+        terms = []
+        for surface, gain in zip(self.surfaces, gains, strict=True):
+            mean, tilted = surface.moments.dot(surface.block.multipoles.select(spectra)).tolist()
+            terms.append(surface.at_moments(gain * mean, gain * tilted))
+        return terms

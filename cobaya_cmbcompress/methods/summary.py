@@ -1,0 +1,118 @@
+"""What all methods need to know of a pixel block: its zero point, window and information."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from ..data.blocks import PixelBlock, TabulatedBlock
+from ..data.cache import Arrays
+from ..errors import InputError
+from .amplitude import AmplitudeCurve, amplitude_table
+from .base import only
+from .exact import cholesky, dense_chi2, inverse_from, plus_identity
+
+
+def pixels_of(block: TabulatedBlock) -> PixelBlock:
+    return only(PixelBlock, [block], "this table")[0]
+
+
+def zero_point(block: PixelBlock) -> float:
+    """The dense formula at the data set's own fiducial spectrum."""
+    if block.chosen_fiducial is not None:
+        return zero_point(replace(block, chosen_fiducial=None))
+
+    def build() -> dict[str, float]:
+        return {"value": dense_chi2(block.whitened, block.multipoles.select(block.own_fiducial))}
+
+    return float(block.table("zero", build)["value"])
+
+
+def shape_curve(block: TabulatedBlock, name: str, shape: np.ndarray) -> AmplitudeCurve:
+    def build() -> Arrays:
+        pixels = pixels_of(block)
+        return amplitude_table(pixels.whitened, shape, zero_point(pixels))
+
+    return AmplitudeCurve(block.table(name, build))
+
+
+def flat_window(block: TabulatedBlock) -> np.ndarray:
+    """The weight of each D_l in a model's flat band power: tr(N⁻¹W_l), summing to 1."""
+
+    def build() -> Arrays:
+        whitened = pixels_of(block).whitened
+        traces = np.maximum(whitened.signal.traces(np.eye(len(whitened.data))), 0)
+        if not traces.sum() > 0:
+            raise InputError(f"{block.label} does not respond to the sky. Check its geometry.")
+        return {"weights": traces / traces.sum()}
+
+    return block.table("window", build)["weights"]
+
+
+class Summary:
+    """The fit of the fiducial spectrum, with a free amplitude, and the information about it."""
+
+    def __init__(self, block: PixelBlock) -> None:
+        self.block = block
+        self.fiducial_power = float(flat_window(block) @ block.fiducial)
+        """The flat band power of the fiducial spectrum."""
+        self.shape = block.fiducial / self.fiducial_power
+        self.curve = shape_curve(block, "curve/fiducial", self.shape)
+
+    @cached_property
+    def amplitude(self) -> float:
+        """The best flat band power of the fiducial shape; or 1σ above zero, if that is more."""
+        return max(self.curve.best, self.curve.interval(1)[1] - self.curve.best)
+
+    @property
+    def powers(self) -> np.ndarray:
+        return self.amplitude * self.shape
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        table = self.block.table("size", lambda: {"dof": self.block.whitened.degrees_of_freedom})
+        return int(table["dof"])
+
+    @cached_property
+    def fisher_root(self) -> np.ndarray:
+        """R, where RᵀR is the Fisher matrix of the ratios of each D_l to ``powers``."""
+        return self.block.table("fisher", self._fisher)["root"]
+
+    def _fisher(self) -> Arrays:
+        signal, powers = self.block.whitened.signal, self.powers
+        root = cholesky(plus_identity(signal.covariance(powers)))
+        if root is None:
+            raise InputError(f"the fiducial covariance of {self.block.label} is not positive.")
+        fisher = signal.overlaps(inverse_from(root), np.diag(powers)) * powers / 2
+        values, vectors = linalg.eigh(fisher, driver="evd")
+        kept = values > 1e-13 * values[-1]
+        return {"root": (vectors[:, kept] * np.sqrt(values[kept])).T}
+
+    @property
+    def information(self) -> np.ndarray:
+        """Each multipole's share of the Fisher information on ln amplitude."""
+        return np.maximum(self.fisher_root.sum(axis=1) @ self.fisher_root, 0)
+
+    def spectral_modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The smooth changes of the spectrum that the data see, best measured first.
+
+        Returns each mode's signal-to-noise for a change of order 100%, and its shape: a row of
+        ratios to ``powers``, scaled to be measured to ±1.
+        """
+        ell = self.block.multipoles.ell
+        # Spectra bend within a factor of 2 in l, and at high l within half an acoustic period.
+        place = 1.2 * np.log(ell) + ell / 120
+        gap = np.sqrt(5) * np.abs(place[:, None] - place)
+        smooth = self.fisher_root @ (
+            (1 + gap + gap**2 / 3) * np.exp(-gap) + 1e-6 * np.eye(len(ell))
+        )
+        values, vectors = linalg.eigh(smooth @ self.fisher_root.T)
+        kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
+        return np.sqrt(values[kept]), (vectors[:, kept] / values[kept]).T @ smooth
+
+    def mode_amplitudes(self) -> np.ndarray:
+        """The matrix that takes D_l to the amplitude of each of the ``spectral_modes``."""
+        return self.spectral_modes()[1] @ self.fisher_root.T @ self.fisher_root / self.powers
