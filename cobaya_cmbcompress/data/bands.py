@@ -56,6 +56,7 @@ class SpectrumDescriptor(Descriptor):
     tt_windows: File | None = optional("a table of l and one column a band")
     te_windows: File | None = optional("a table of l and one column a band")
     ee_windows: File | None = optional("a table of l and one column a band")
+    window_sigma: Positive | None = optional("the width in l of Gaussian windows")
     sacc: File | None = optional("a SACC FITS file")
     tracers: list[str] | None = optional("a list of the SACC tracers to use")
     plik_lite: File | None = optional("the folder of Planck's plik-lite files")
@@ -145,7 +146,10 @@ class SpectrumDescriptor(Descriptor):
         return bands
 
     def _read_tables(self, names: list[str]) -> Bands:
-        parts = [_read_bands(getattr(self, n), getattr(self, f"{n}_windows")) for n in names]
+        parts = [
+            _read_bands(getattr(self, name), getattr(self, f"{name}_windows"), self.window_sigma)
+            for name in names
+        ]
         errors = [errors for _, _, errors in parts if errors is not None]
         return Bands(
             spectrum=np.repeat(names, [len(values) for _, values, _ in parts]),
@@ -171,10 +175,12 @@ class SpectrumDescriptor(Descriptor):
 
 
 def _read_bands(
-    path: Path, windows_path: Path | None
+    path: Path, windows_path: Path | None, window_sigma: float | None
 ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray | None]:
     """One spectrum's windows, values and errors."""
-    place = ["l"] if windows_path else ["lmin", "lmax"]
+    if windows_path and window_sigma:
+        raise InputError("give the windows once: as a file, or as 'window_sigma'.")
+    place = ["l"] if windows_path or window_sigma else ["lmin", "lmax"]
     tails: list[list[str]] = [[], ["sigma"], ["sigma_minus", "sigma_plus"]]
     columns = read_table(path).columns(*([*place, "value", *tail] for tail in tails))
     values = columns["value"]
@@ -186,6 +192,8 @@ def _read_bands(
         errors = np.array([positive(each, f"each error in {path}") for each in pair])
     if windows_path:
         return _read_windows(windows_path, len(values)), values, errors
+    if window_sigma:
+        return _gaussian_windows(columns["l"], window_sigma, path), values, errors
     first, last = columns["lmin"], columns["lmax"]
     if np.any((first % 1 != 0) | (last % 1 != 0) | (first < LMIN) | (last < first) | (last > 1e5)):
         raise InputError(
@@ -195,6 +203,17 @@ def _read_bands(
     first, last = first.astype(int), last.astype(int)
     tophat = edge_windows(first, last, np.ones(last.max() + 1))
     return sparse.csr_array(tophat.multiply(1 / (last - first + 1)[:, None])), values, errors
+
+
+def _gaussian_windows(centres: np.ndarray, sigma: float, path: Path) -> sparse.csr_array:
+    if centres.min() < LMIN or centres.max() + 5 * sigma > 1e5:
+        raise InputError(f"the first column of {path} must be each band's central l, from 2 up.")
+    first = np.maximum(np.floor(centres - 5 * sigma), LMIN).astype(int)
+    last = np.ceil(centres + 5 * sigma).astype(int)
+    windows = edge_windows(first, last, np.ones(last.max() + 1))
+    distance = windows.indices - np.repeat(centres, last - first + 1)
+    windows.data = np.exp(-((distance / sigma) ** 2) / 2)
+    return sparse.csr_array(windows.multiply(1 / windows.sum(axis=1)[:, None]))
 
 
 def _read_windows(path: Path, count: int) -> sparse.csr_array:
