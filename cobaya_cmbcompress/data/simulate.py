@@ -94,7 +94,9 @@ def simulate(
     write_spectra(folder / _SPECTRUM_FILE, spectra, "The input of a simulation: D_l in µK²")
     copies: dict[Path, str] = {}
     described = {}
-    for index, (block, descriptor) in enumerate(zip(blocks, source.descriptors.values(), strict=True)):
+    for index, (block, descriptor) in enumerate(
+        zip(blocks, source.descriptors.values(), strict=True)
+    ):
         keys = _copied_keys(descriptor, folder, copies)
         keys |= {"fiducial_spectrum": _SPECTRUM_FILE, "simulated_data": f"simulated_{index}.txt"}
         if isinstance(block, PixelBlock):
@@ -113,7 +115,9 @@ def simulate(
 def _copied_keys(descriptor: Descriptor, folder: Path, copies: dict[Path, str]) -> dict[str, Any]:
     """The descriptor's keys, with each file copied into ``folder`` so that it stands alone."""
     replaced = {"description", "fiducial_spectrum", "simulated_data"}
-    keys = {key: value for key, value in descriptor if key in descriptor.model_fields_set - replaced}
+    keys = {
+        key: value for key, value in descriptor if key in descriptor.model_fields_set - replaced
+    }
     for key, paths in descriptor.files().items():
         if key in keys:
             for path in (path for path in paths if path not in copies):

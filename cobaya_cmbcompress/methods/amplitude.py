@@ -7,6 +7,7 @@ the pivots of I + A T give both ln det C and dᵀC⁻¹d in O(n).
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -61,22 +62,12 @@ class AmplitudeCurve:
         return sum(self.terms(amplitude))
 
     @cached_property
-    def _cubics(self) -> list[list[float]]:
+    def cubics(self) -> list[list[float]]:
         return (sliding_window_view(self._table["values"], 4) @ _TO_CUBIC).tolist()
-
-    def at_log(self, log_amplitude: float) -> float:
-        """The curve at ln A. Plain floats are several times faster than numpy here."""
-        position = (log_amplitude - _FIRST) / _STEP - 1
-        if not 0 <= position < len(_LOG_AMPLITUDES) - 3:
-            return self.exact(math.exp(log_amplitude))
-        index = int(position)
-        u = position - index
-        a, b, c, d = self._cubics[index]
-        return ((a * u + b) * u + c) * u + d
 
     def __call__(self, amplitude: float) -> float:
         if amplitude > 0:
-            return self.at_log(math.log(amplitude))
+            return at_log([self], math.log(amplitude))[0]
         return self.exact(0.0) if amplitude == 0 else math.inf
 
     @cached_property
@@ -106,3 +97,17 @@ class AmplitudeCurve:
             high *= 4
         low = optimize.brentq(excess, 0, self.best) if excess(0.0) > 0 else 0.0
         return low, optimize.brentq(excess, self.best, high) if excess(high) > 0 else high
+
+
+def at_log(curves: Sequence[AmplitudeCurve], log_amplitude: float) -> list[float]:
+    """Each curve at ln A. Plain floats are several times faster than numpy here."""
+    position = (log_amplitude - _FIRST) / _STEP - 1
+    if not 0 <= position < len(_LOG_AMPLITUDES) - 3:
+        return [curve.exact(math.exp(log_amplitude)) for curve in curves]
+    index = int(position)
+    u = position - index
+    values = []
+    for curve in curves:
+        a, b, c, d = curve.cubics[index]
+        values.append(((a * u + b) * u + c) * u + d)
+    return values

@@ -20,7 +20,7 @@ from ..data.blocks import PixelBlock, SpectrumBlock
 from ..data.cache import Arrays
 from ..errors import InputError
 from .exact import cholesky, dense_chi2, inverse_from, plus_identity
-from .summary import Summary, zero_point
+from .summary import Summary
 
 _MOST_BANDS = 24
 _LEAST_SIGNAL_TO_NOISE = 2.0
@@ -79,12 +79,15 @@ def _estimate(block: PixelBlock, edges: np.ndarray) -> Arrays:
             # Each band is quoted as a mean D_l, under the weights of its own information.
             weights = member * (summary.information + 1e-300) / summary.powers
             scale = weights @ summary.powers / weights.sum(axis=1)
+            offsets = np.maximum(_skew_scale(block, root, shapes) - q - step, 0)
+            # The constant makes χ² exact where models lie: at the fiducial's best amplitude.
+            z = (q + step + offsets) * np.log((1 + offsets) / (q + step + offsets))
             return {
                 "values": (q + step) * scale,
                 "covariance": covariance * np.outer(scale, scale),
                 "windows": covariance @ response * scale[:, None],
-                "offsets": np.maximum(_skew_scale(block, root, shapes) - q - step, 0) * scale,
-                "constant": np.asarray(value - step @ gradient - zero_point(block)),
+                "offsets": offsets * scale,
+                "constant": np.asarray(summary.curve.exact(summary.amplitude) - z @ fisher @ z),
             }
         while (trial := dense_chi2(whitened, (q + step) @ shapes)) > value + 1e-6:
             step /= 2

@@ -3,7 +3,7 @@
     b_m ∝ C⁻¹ μ,m − Σ_(q<m) (μ,m · b_q) b_q,    χ² = Σ_m (b_m · z)² + constant
 
 The b_m · z have unit covariance and keep the Fisher matrix. The constant is what the compression
-discards at the fiducial model. Where the spectra bend within the posterior, more vectors follow.
+discards at the best fit. Where the spectra bend within the posterior, more vectors follow.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ..data.spectra import LMIN, Spectra
 from .band_powers import BandPowers
 from .base import Method
 
+_TOLERANCE = 0.03
 Model = tuple[Spectra, Sequence[float]]
 """Spectra, and each block's gain."""
 
@@ -45,20 +46,24 @@ def compress(
     full: BandPowers,
     fiducial: Model,
     steps: Sequence[tuple[Model, Model]],
+    *,
+    peak: Model | None = None,
     probes: Sequence[Model] = (),
-    tolerance: float = 0.03,
+    extra_vectors: bool = True,
 ) -> Compression:
     """The vectors for one pair of ``steps``, to either side of the fiducial, a parameter.
 
-    Vectors are added until χ² is right to ``tolerance`` on the ``probes``: first the fiducial's
-    residual, which removes the error of first order, then the main ways in which the probes bend.
+    χ² is made exact at the ``peak`` (default: the fiducial), and tested on the ``probes``. Extra
+    vectors are added until it passes: first the peak's residual, which removes the error of first
+    order, then the main ways in which the probes bend.
     """
-    fixed = full.with_covariance_at(*fiducial)
+    peak = peak or fiducial
+    fixed = full.with_covariance_at(*peak)
 
     def whitened(model: Model) -> np.ndarray:
         return fixed.whiten(fixed.residuals(*model))
 
-    centre = whitened(fiducial)
+    centre = whitened(peak)
     derivatives = np.array([whitened(high) - whitened(low) for low, high in steps])
     rows = _orthonormal(np.empty((0, len(centre))), derivatives.reshape(-1, len(centre)), 1e-6)
     error = 0.0
@@ -66,18 +71,17 @@ def compress(
         points = np.array([whitened(probe) for probe in probes])
         rise = np.maximum(np.square(points).sum(axis=1) - centre @ centre, 0)
         # Far from the peak the error may grow, but never enough to make a false one.
-        slack = np.minimum(
-            np.maximum(rise / (2 * len(steps) + 2), 1) ** 2, 1 + rise / tolerance / 20
-        )
+        slack = np.minimum(np.maximum(rise / (len(steps) + 3), 1) ** 2, 1 + 2 * rise)
         candidate = centre
-        while (error := _error(rows, centre, points, slack)) > tolerance and len(rows) < len(
-            centre
-        ):
+        for _ in range(len(centre) + 1):
+            error = _error(rows, centre, points, slack)
+            if error <= _TOLERANCE or not extra_vectors:
+                break
             rows = _orthonormal(rows, candidate[None], 1e-12)
             bends = (points - centre) / np.sqrt(slack)[:, None]
             candidate = linalg.svd(bends - bends @ rows.T @ rows, full_matrices=False)[2][0]
     vectors = np.reshape([fixed.whiten(row, transposed=True) for row in rows], rows.shape)
-    return Compression(vectors, full.chi2(*fiducial) - float(np.sum((rows @ centre) ** 2)), error)
+    return Compression(vectors, full.chi2(*peak) - float(np.sum((rows @ centre) ** 2)), error)
 
 
 def _error(rows: np.ndarray, centre: np.ndarray, points: np.ndarray, slack: np.ndarray) -> float:

@@ -107,7 +107,7 @@ class HarmonicLadder:
         once = (size * self._table["power"] / counts) @ coupling * size
         twice = (once / counts) @ coupling * size
         spread = size @ coupling * size
-        coherent = np.sum(np.sqrt(once * twice) + spread**2 / counts, axis=1)
+        coherent = np.sum(np.sqrt(once * twice) + 6 * spread**2 / counts, axis=1)
         random = np.sum(once * twice / counts, axis=1)
         return coherent[-1] - coherent + 8 * np.sqrt(np.abs(random[-1] - random))
 

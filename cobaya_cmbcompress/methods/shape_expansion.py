@@ -17,10 +17,12 @@ from ..data.blocks import Block, PixelBlock, TabulatedBlock
 from ..data.spectra import Spectra
 from .base import Method, only
 from .pixel import PixelTerm
-from .shape_tables import basis_table, monomials, slope_table
-from .slope_grid import FINE_SLOPES, MAX_SLOPE, Surface
+from .shape_tables import CUBIC_MODES, basis_table, monomials, slope_table
+from .slope_grid import FINE_SLOPES, MAX_SLOPE, Surface, quintic
 from .summary import pixels_of
 
+_FLOOR = 0.003
+"""The error of the surface itself, and of single precision."""
 _EXCLUDED = 30.0
 """Without pixels, a model that the tables cannot follow is rejected if it is this far down."""
 
@@ -67,20 +69,15 @@ class Expansion:
         self._stencils[node] = None
         curves = [self.surface.curve(n) for n in (node, node + 1, *self.nodes)]
         if min(curve.minimum for curve in curves[:2]) < min(c.minimum for c in curves) + 50:
-            tables = [self._slope(node + offset) for offset in range(-1, 3)]
+            tables = [self._slope(node + offset) for offset in range(-2, 4)]
             coefficients = np.stack([table["coefficients"] for table in tables], axis=1)
-            scales = np.maximum(tables[1]["errors"], tables[2]["errors"])
+            scales = np.maximum(tables[2]["errors"], tables[3]["errors"])
             scales = np.maximum(scales[1:-2], scales[2:-1])
-            count, weights = self._count, np.zeros((self._cells, 4, len(self._matrix)))
-            cubic = int(self._factors[0].max())
+            count, weights = self._count, np.zeros((self._cells, 3, len(self._matrix)))
             weights[:, 0, 2 : 2 + count] = scales[:, :count]
-            weights[:, 1, 2 : 2 + count] = scales[:, count:-1]
-            weights[:, 2, cubic + 1 : 2 + count] = weights[:, 1, cubic + 1 : 2 + count]
-            weights[:, 3, 2 + count :] = scales[:, -1:]
-            self._stencils[node] = (
-                coefficients.reshape(-1, coefficients.shape[2]).astype(float),
-                weights,
-            )
+            weights[:, 1, 2 + CUBIC_MODES : 2 + count] = scales[:, count + CUBIC_MODES : -1]
+            weights[:, 2, 2 + count :] = scales[:, -1:]
+            self._stencils[node] = (coefficients.reshape(-1, coefficients.shape[2]), weights)
         return self._stencils[node]
 
     def __call__(self, powers: np.ndarray, gain: float) -> tuple[float, float]:
@@ -98,20 +95,20 @@ class Expansion:
         node, along_slope = divmod(slope / self.surface.step, 1)
         cell, along_amplitude = divmod((log_amplitude - self._first) / self._step, 1)
         node, cell = int(node), int(cell)
-        if not 0 <= cell < self._cells:
+        if not 0 <= cell < self._cells or abs(slope) >= MAX_SLOPE - 1e-9:
             return value, math.inf
         stencil = self._stencils[node] if node in self._stencils else self._stencil(node)
         if stencil is None:
             return value, math.inf
-        first, second, third = c.take(self._factors)
-        grid = stencil[0][4 * cell : 4 * cell + 16].dot(first * second * third).tolist()
-        w, x, y, z = _cubic_weights(along_slope)
-        for row, weight in enumerate(_cubic_weights(along_amplitude)):
-            a, b, d, e = grid[4 * row : 4 * row + 4]
-            value += weight * (w * a + x * b + y * d + z * e)
-        fourth, size, minor, beyond = stencil[1][cell].dot(c * c).tolist()
-        self.last = fourth, size, minor, beyond
-        return value, fourth**2 + math.sqrt(fourth * minor) + 3 * math.sqrt(beyond) + beyond
+        factors = c.astype(np.float32).take(self._factors)
+        grid = stencil[0][6 * cell : 6 * cell + 24].dot(factors[0] * factors[1] * factors[2])
+        series = np.dot(_cubic_weights(along_amplitude), grid.reshape(4, 6)).tolist()
+        fourth, minor, beyond = stencil[1][cell].dot(c * c).tolist()
+        a, b, d, e, f, g = series
+        roughness = abs(a - 5 * b + 10 * (d - e) + 5 * f - g)
+        self.last = fourth, roughness, minor, beyond
+        error = fourth**2 + math.sqrt(fourth * minor) / 6 + 2 * math.sqrt(beyond) + beyond
+        return value + quintic(series, along_slope), error + roughness / 200 + _FLOOR
 
 
 class ShapeExpansion(Method):

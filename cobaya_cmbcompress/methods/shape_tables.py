@@ -21,10 +21,10 @@ from ..data.cache import Arrays
 from .slope_grid import Surface
 from .summary import Summary
 
-_MOST_MODES = 16
-_CUBIC_MODES = 7
-_LEAST_SIGNAL_TO_NOISE = 2e-3
-_AMPLITUDES = 14
+_MOST_MODES = 34
+CUBIC_MODES = 7
+_LEAST_SIGNAL_TO_NOISE = 1e-2
+_AMPLITUDES = 13
 _RISE = 60.0
 """The amplitudes in the table reach this Δ."""
 _PROBES = 32
@@ -37,7 +37,7 @@ def monomials(count: int) -> np.ndarray:
     terms = [(0, 0, k) for k in modes] + [
         (0, *jk) for jk in combinations_with_replacement(modes, 2)
     ]
-    return np.array([*terms, *combinations_with_replacement(modes[:_CUBIC_MODES], 3)]).T.copy()
+    return np.array([*terms, *combinations_with_replacement(modes[:CUBIC_MODES], 3)]).T.copy()
 
 
 def basis_table(block: PixelBlock, surface: Surface) -> Arrays:
@@ -119,7 +119,7 @@ def _series(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The series as a cubic form in (1, c); and for each mode, its fourth order and tr X²."""
     count, size = scaled.shape[:2]
-    cubic = min(count, _CUBIC_MODES)
+    cubic = min(count, CUBIC_MODES)
     flat = scaled.reshape(count, -1)
     gram = flat @ flat.T
     once = scaled @ np.column_stack([data, combs]).astype(scaled.dtype)

@@ -15,7 +15,7 @@ import numpy as np
 from ..data.blocks import Block, TabulatedBlock
 from ..data.cache import Arrays
 from ..data.spectra import Spectra
-from .amplitude import AmplitudeCurve
+from .amplitude import AmplitudeCurve, at_log
 from .base import Method, only
 from .summary import Summary, pixels_of, shape_curve
 
@@ -23,7 +23,18 @@ MAX_SLOPE = 6.0
 """Steeper models count as this steep: their D_l changes faster than l^±12."""
 _FINE_STEP = 0.01
 FINE_SLOPES = np.arange(-MAX_SLOPE, MAX_SLOPE + _FINE_STEP / 2, _FINE_STEP)
-_USUAL_SLOPE = 2.5
+_USUAL_SLOPE = 1.2
+
+
+def quintic(values: Sequence[float], u: float) -> float:
+    """Lagrange's polynomial through ``values`` at −2, −1, ..., 3."""
+    a, b, c, d, e, f = values
+    outer, middle, inner = (u + 2) * (u - 3), (u + 1) * (u - 2), u * (u - 1)
+    return (
+        middle * inner * (f * (u + 2) - a * (u - 3)) / 120
+        + outer * inner * (b * (u - 2) - e * (u + 1)) / 24
+        + outer * middle * (d * u - c * (u - 1)) / 12
+    )
 
 
 def _weights(block: TabulatedBlock) -> Arrays:
@@ -37,7 +48,7 @@ def _weights(block: TabulatedBlock) -> Arrays:
     return {
         "weights": weights / weights.sum(),
         "lever": lever,
-        "step": np.asarray(min(0.5 / max(reach, 1e-3), 0.7)),
+        "step": np.asarray(min(0.36 / max(reach, 1e-3), 0.3)),
     }
 
 
@@ -52,7 +63,7 @@ class Surface:
         mean, tilted = self.moments @ self.power_laws(FINE_SLOPES).T
         self._centroids, self._log_means = (tilted / mean).tolist(), np.log(mean).tolist()
         self._curves: dict[int, AmplitudeCurve] = {}
-        self._stencils: dict[int, list[AmplitudeCurve]] = {}
+        self._stencils: dict[float, list[AmplitudeCurve]] = {}
 
     @property
     def pivot(self) -> float:
@@ -79,18 +90,10 @@ class Surface:
         return self._curves[node]
 
     def __call__(self, log_amplitude: float, slope: float) -> float:
-        """Lagrange's polynomial through the six nearest slopes."""
-        node = math.floor(slope / self.step)
-        if node not in self._stencils:
-            self._stencils[node] = [self.curve(node + offset) for offset in range(-2, 4)]
-        a, b, c, d, e, f = [curve.at_log(log_amplitude) for curve in self._stencils[node]]
-        u = slope / self.step - node
-        outer, middle, inner = (u + 2) * (u - 3), (u + 1) * (u - 2), u * (u - 1)
-        return (
-            middle * inner * (f * (u + 2) - a * (u - 3)) / 120
-            + outer * inner * (b * (u - 2) - e * (u + 1)) / 24
-            + outer * middle * (d * u - c * (u - 1)) / 12
-        )
+        node, u = divmod(slope / self.step, 1)
+        if (curves := self._stencils.get(node)) is None:
+            curves = self._stencils[node] = [self.curve(int(node) + i) for i in range(-2, 4)]
+        return quintic(at_log(curves, log_amplitude), u)
 
     def at_moments(self, mean: float, tilted: float) -> float:
         if 0 < mean < math.inf:

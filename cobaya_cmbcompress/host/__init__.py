@@ -1,0 +1,1 @@
+"""What the likelihoods and theories need from the Cobaya run that hosts them."""

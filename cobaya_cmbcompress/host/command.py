@@ -1,0 +1,71 @@
+"""The Cobaya command that is setting a component up.
+
+Cobaya tells a component nothing of the chain that it resumes, of the likelihoods that ``post``
+keeps, or of the options that it is installed for. They are read here, and only here, from the
+variables of Cobaya's own function on the call stack. Without them, each caller has a safe default.
+"""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from cobaya.log import LoggedError
+from cobaya.model import Model
+
+from ..errors import InputError
+
+Info = dict[str, Any]
+_COMMANDS = {("cobaya.run", "run"), ("cobaya.post", "post"), ("cobaya.install", "install")}
+_BUILDERS = {("cobaya.model", "__init__"), ("cobaya.input", "update_info")}
+
+
+class Command(NamedTuple):
+    name: str | None
+    variables: Mapping[str, Any]
+
+
+def current_command() -> Command:
+    """The command that asked for this component. A model nested in another has none."""
+    frame, builders = inspect.currentframe(), 0
+    while frame and builders < 2:
+        function = (frame.f_globals.get("__name__"), frame.f_code.co_name)
+        if function in _COMMANDS:
+            return Command(function[1], frame.f_locals)
+        # Once a builder is passed, only its direct caller counts.
+        builders += builders or function in _BUILDERS
+        frame = frame.f_back
+    return Command(None, {})
+
+
+def stored_likelihoods() -> list[Info]:
+    """The likelihood entries of the chain that is being resumed or post-processed."""
+    name, variables = current_command()
+    stored = variables.get("info_in")
+    if name == "run" and (output := variables.get("out")) and output.is_resuming():
+        stored = output.get_updated_info()
+    return [entry for entry in ((stored or {}).get("likelihood") or {}).values() if entry]
+
+
+def run_info(model: Model) -> Info:
+    """The run's input. In ``post``, it has what the old chain keeps as well as what is added."""
+    return dict(current_command().variables.get("out_combined") or model.info())
+
+
+def store_option(model: Model, entry: str, option: str, value: object) -> None:
+    """Record a likelihood's option in the ``.updated.yaml`` beside the chain."""
+    for info in (model._updated_info, current_command().variables.get("out_combined")):
+        if info:
+            info["likelihood"][entry][option] = value
+
+
+@contextmanager
+def reported(log: logging.Logger) -> Iterator[None]:
+    """Turn bad input into Cobaya's own kind of error, which always stops a run."""
+    try:
+        yield
+    except InputError as error:
+        raise LoggedError(log, "%s", error) from None

@@ -1,0 +1,67 @@
+"""A theory's outputs at one point, and a form of them that is nearly linear in the parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..data.spectra import LMIN
+
+Outputs = dict[str, np.ndarray]
+"""Each spectrum as D_l in µK² from l = 0, and under ``derived`` the derived parameters."""
+
+
+class Codec:
+    """Outputs as one vector: logarithms of the auto-spectra, and correlations for the others."""
+
+    def __init__(self, example: Mapping[str, np.ndarray]) -> None:
+        names = sorted(example, key=lambda name: (not _is_auto(name), name))
+        ends = np.cumsum([0, *(len(example[name]) for name in names)]).tolist()
+        self.slices = {name: slice(*ends[i : i + 2]) for i, name in enumerate(names)}
+        # asinh is a logarithm that also takes zero and negative powers.
+        self._floors = {
+            name: 1e-9 * max(np.abs(example[name]).max(), 1e-200)
+            for name in names
+            if _is_auto(name)
+        }
+
+    def _scale(self, name: str, outputs: Outputs, length: int) -> np.ndarray | float:
+        autos = [2 * field for field in name]
+        if name == "derived" or any(len(outputs.get(auto, ())) < length for auto in autos):
+            return 1.0
+        first, second = (np.abs(outputs[auto][:length]) + self._floors[auto] for auto in autos)
+        return np.sqrt(first * second)
+
+    def encode(self, outputs: Outputs) -> np.ndarray:
+        return np.concatenate(
+            [
+                np.arcsinh(outputs[name] / self._floors[name])
+                if name in self._floors
+                else outputs[name] / self._scale(name, outputs, len(outputs[name]))
+                for name in self.slices
+            ]
+        )
+
+    def decode(self, vector: np.ndarray) -> Outputs:
+        outputs: Outputs = {}
+        for name, part in self.slices.items():
+            if name in self._floors:
+                outputs[name] = np.sinh(np.minimum(vector[part], 200)) * self._floors[name]
+            else:
+                outputs[name] = vector[part] * self._scale(name, outputs, part.stop - part.start)
+        return outputs
+
+    def weights(self) -> np.ndarray:
+        """Roughly how much each entry matters: the root of its number of modes."""
+        return np.concatenate(
+            [
+                np.sqrt(np.maximum(np.arange(part.stop - part.start) - LMIN + 1, 0))
+                * (name in self._floors)
+                for name, part in self.slices.items()
+            ]
+        )
+
+
+def _is_auto(name: str) -> bool:
+    return len(name) == 2 and name[0] == name[1]

@@ -1,0 +1,88 @@
+"""The run's sampled parameters and their prior."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Collection, Iterator
+
+import numpy as np
+from cobaya.log import NoLogging
+from cobaya.parameterization import Parameterization, is_fixed_or_function_param, is_sampled_param
+from cobaya.prior import Prior
+from scipy import special, stats
+
+from .command import Info
+
+
+def quiet() -> NoLogging:
+    """Keeps a second model from repeating the run's own messages."""
+    return NoLogging(logging.WARNING)
+
+
+def normal_draws(count: int, dimensions: int) -> np.ndarray:
+    """Evenly spread draws from a unit Gaussian: the same ones every time."""
+    return special.ndtri(stats.qmc.Halton(dimensions, rng=0).random(count))
+
+
+class Space:
+    """Points are arrays of every sampled parameter, in the run's order."""
+
+    def __init__(self, info: Info) -> None:
+        self.params = {
+            name: entry
+            for name, entry in info["params"].items()
+            if is_sampled_param(entry) or is_fixed_or_function_param(entry)
+        }
+        with quiet():
+            self._parameterization = Parameterization(self.params, ignore_unused_sampled=True)
+            self._prior = Prior(self._parameterization, info.get("prior"))
+        self.names: list[str] = self._prior.params
+        self.constants: dict[str, float] = self._parameterization.constant_params()
+        self.lower, self.upper = self._prior.bounds().T
+        self._pdfs = self._prior.pdf
+        self.widths = np.array([2 * (pdf.ppf(0.75) - pdf.ppf(0.25)) for pdf in self._pdfs])
+        """The width of a uniform prior, or its like."""
+        centres = [
+            ref.median() if hasattr(ref, "median") else pdf.median() if math.isnan(ref) else ref
+            for ref, pdf in zip(self._prior.ref_pdf, self._pdfs, strict=True)
+        ]
+        self.centre = self.clipped(np.array(centres))
+        """The centre of ``ref``, or else of the prior."""
+
+    def clipped(self, points: np.ndarray) -> np.ndarray:
+        return np.clip(points, self.lower, self.upper)
+
+    def inputs(self, point: np.ndarray) -> dict[str, float]:
+        """The value of every parameter that is sampled, fixed, or a function of those."""
+        return dict(self._parameterization.to_input(point.tolist()))
+
+    def penalty(self, point: np.ndarray) -> float:
+        """−2 ln of the prior."""
+        return -2 * float(sum(self._prior.logps(point)))
+
+    def allowed_inputs(self, point: np.ndarray) -> dict[str, float] | None:
+        """``inputs`` for a point within the bounds, or None if an external prior forbids it."""
+        inputs = self.inputs(point)
+        return None if -math.inf in self._prior.logps_external(inputs) else inputs
+
+    def feeding(self, inputs: Collection[str]) -> np.ndarray:
+        """The indices of the sampled parameters on which any of ``inputs`` depends."""
+        feeds = self._parameterization.sampled_input_dependence()
+        return np.flatnonzero([bool({name, *feeds[name]} & set(inputs)) for name in self.names])
+
+    def starts(self, first: np.ndarray) -> Iterator[np.ndarray]:
+        """``first``, and then points all over the prior."""
+        yield first
+        for draw in special.ndtr(normal_draws(60, len(first))):
+            yield np.array([pdf.ppf(p) for pdf, p in zip(self._pdfs, draw, strict=True)])
+
+    def around(self, centre: np.ndarray, covariance: np.ndarray, count: int) -> np.ndarray:
+        """Up to ``count`` Gaussian draws that the prior allows."""
+        values, axes = np.linalg.eigh(covariance / np.outer(self.widths, self.widths))
+        root = self.widths[:, None] * axes * np.sqrt(np.maximum(values, 0))
+        points = []
+        for point in centre + normal_draws(50 * count, len(centre)) @ root.T:
+            if len(points) < count and self.penalty(point) < math.inf:
+                points.append(point)
+        return np.reshape(points, (-1, len(centre)))

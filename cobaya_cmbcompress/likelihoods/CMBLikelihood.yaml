@@ -1,0 +1,19 @@
+# A built-in name, the path of a descriptor or exported file, or a list of these. Built in:
+# cobe_dmr, planck_lite, planck_lite_tt (real; fetch them with cobaya-install), max_bands,
+# saskatoon_bands (published), cobe_sim, max_sim, saskatoon_sim, gupta_heavens_sim_1500 and
+# gupta_heavens_sim_300 (simulated).
+dataset:
+# Use only these blocks. Default: all.
+blocks:
+# The name of a parameter Q (µK): the spectra are rescaled so that C_2 = 4πQ²/5.
+quadrupole:
+# The name of a parameter, or a mapping from data set to one: the spectra are divided by its square.
+calibration:
+# A file of l and D_l. Default: a simulation's input, or else Planck 2018.
+fiducial_spectrum:
+# Where tables are kept. Default: cobaya_cmbcompress in the user's cache folder.
+cache_dir:
+# Filled in for you, so that a chain cannot resume on changed data.
+data_digest:
+type: CMB
+stop_at_error: true

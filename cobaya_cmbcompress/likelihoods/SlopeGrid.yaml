@@ -1,0 +1,2 @@
+# SlopeGrid has no options of its own.
+speed: 10000

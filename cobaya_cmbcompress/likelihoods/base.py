@@ -1,0 +1,210 @@
+"""What the likelihood classes share: options, data, calibration, and their guards."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cobaya.component import get_component_class
+from cobaya.likelihood import Likelihood
+from cobaya.log import LoggedError
+from cobaya.theory import Provider
+from cobaya.tools import resolve_packages_path
+
+from .._version import __version__
+from ..data import catalog
+from ..data.blocks import Block, PixelBlock
+from ..data.datasets import refuse_overlap
+from ..data.spectra import D2_PER_Q2, Spectra
+from ..errors import InputError
+from ..host.command import Info, current_command, reported, run_info, stored_likelihoods
+from ..host.ranks import root_first
+from ..methods import BandPowers, Method
+from ..methods.fit_check import check_fit
+from .options import COMMON, Options
+
+_CHANGED = (
+    "the files of {dataset} have changed since this chain began, so it cannot go on. Restore "
+    "them, or start a new chain with another 'output' and no 'data_digest' line."
+)
+
+
+class CMBLikelihood(Likelihood):
+    # Declared here so that every class accepts the others' options. `options` has them checked.
+    bands: Any
+    tolerance: Any
+    free_lmax: Any
+    form: Any
+    parameters: Any
+    fiducial: Any
+    extra_vectors: Any
+
+    _own_options: tuple[str, ...] = ()
+    _at_resume_prefer_new = ["version", "cache_dir", "fiducial"]  # noqa: RUF012
+
+    def _method(self, blocks: list[Block]) -> Method:
+        raise NotImplementedError
+
+    def initialize(self) -> None:
+        with reported(self.log):
+            if self.get_name() in self.type_list:
+                raise InputError(
+                    f"the entry's name, '{self.get_name()}', is also its type, so GetDist would "
+                    "mislabel its columns. Rename it, for example to 'cmb'."
+                )
+            self.options = options = Options.of(vars(self))
+            if options.data_digest not in (None, options.digest(self.packages_path)):
+                raise InputError(_CHANGED.format(dataset=options.dataset))
+            self.data = self._blocks()
+            self._calibrations = options.calibrations(self.data)
+            with root_first():
+                for block in self.data:
+                    check_fit(block)
+                self.method = self._method(self.data)
+        for block in self.data:
+            if isinstance(block, PixelBlock):
+                block.release()
+        self._is_scaled = bool(options.quadrupole or any(self._calibrations))
+        self._unit_gains = [1.0] * len(self.data)
+        self._describe()
+
+    def _blocks(self) -> list[Block]:
+        blocks = self.options.load_blocks(self.packages_path)
+        free_lmax = self.options.free_lmax if "free_lmax" in self._own_options else None
+        for index, block in enumerate(blocks):
+            if isinstance(block, PixelBlock):
+                blocks[index] = block = replace(block, free_lmax=free_lmax)
+                block.check_size()
+        return blocks
+
+    def _describe(self) -> None:
+        labels = [block.label + " (simulated)" * block.simulated for block in self.data]
+        self.mpi_info("%s on %s", type(self).__name__, ", ".join(labels))
+        used = {*COMMON, *self._own_options, "data_digest"}
+        if ignored := sorted(self.options.model_fields_set - used):
+            self.mpi_info("%s ignores: %s", type(self).__name__, ", ".join(ignored))
+
+    def get_requirements(self) -> Info:
+        lmax = dict(self.method.multipoles.lmax)
+        if self.options.quadrupole:
+            lmax.setdefault("tt", 2)
+        return {"Cl": lmax} | dict.fromkeys(self.scaling_parameters)
+
+    @property
+    def scaling_parameters(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.options.quadrupole, *self._calibrations])))
+
+    def initialize_with_provider(self, provider: Provider) -> None:
+        super().initialize_with_provider(provider)
+        self._get_cl = provider.get_Cl
+        with reported(self.log):
+            refuse_overlap([*self.data, *self._other_blocks(provider)])
+
+    def _other_blocks(self, provider: Provider) -> list[Block]:
+        blocks = []
+        for name, entry in run_info(provider.model)["likelihood"].items():
+            other = provider.model.likelihood.get(name)
+            if isinstance(other, CMBLikelihood):
+                blocks += other.data * (other is not self)
+            elif other is None and class_of(name, entry):  # one that `post` keeps in the old chain
+                blocks += Options.of(entry).load_blocks(self.packages_path)
+        return blocks
+
+    def gains(self, spectra: Spectra, params: Mapping[str, float]) -> list[float]:
+        """What ``quadrupole`` and ``calibration`` multiply each block's spectra by."""
+        if not self._is_scaled:
+            return self._unit_gains
+        try:
+            gain = 1.0
+            if quadrupole := self.options.quadrupole:
+                gain = D2_PER_Q2 * params[quadrupole] ** 2 / float(spectra["tt"][2])
+            return [
+                gain / float(params[name]) ** 2 if name else gain for name in self._calibrations
+            ]
+        except ZeroDivisionError:
+            return [float("inf")] * len(self.data)
+
+    def chi2(self, spectra: Spectra, params: Mapping[str, float]) -> float:
+        """−2 ln L for D_l in µK², and the values of the run's parameters."""
+        return self.method.chi2(spectra, self.gains(spectra, params))
+
+    def _values(self, params: dict[str, Any]) -> Mapping[str, float]:
+        return params
+
+    def logp(self, **params: Any) -> float:
+        try:
+            return -0.5 * self.chi2(
+                self._get_cl(ell_factor=True, units="FIRASmuK2"), self._values(params)
+            )
+        except InputError as error:
+            raise LoggedError(self.log, "%s", error) from None
+
+    def get_version(self) -> str:
+        return __version__
+
+    @classmethod
+    def judging_entry(cls, entry: Info) -> Info:
+        """The entry by which a ``SpectrumLibrary`` judges its errors, whatever this class is."""
+        options = Options.of(entry)
+        if any(str(source).endswith(".npz") for source in options.dataset):
+            return (
+                entry if cls.__name__ != "MOPED" else entry | {"class": None, "external": _Judging}
+            )
+        kept = {*COMMON, "free_lmax", "data_digest"}
+        return {"external": _Judging} | {k: v for k, v in options if k in kept and v is not None}
+
+    @classmethod
+    def get_defaults(
+        cls, return_yaml: bool = False, yaml_expand_defaults: bool = True, input_options: Any = None
+    ) -> Any:
+        defaults = super().get_defaults(return_yaml, yaml_expand_defaults, input_options or {})
+        if return_yaml and cls is not CMBLikelihood:  # so that cobaya-doc shows every option
+            return CMBLikelihood.get_defaults(True, yaml_expand_defaults) + defaults
+        return defaults
+
+    @classmethod
+    def get_modified_defaults(cls, defaults: Info, input_options: Any = None) -> Info:
+        """Add a digest of the data, so that Cobaya will not resume a chain on other data."""
+        entry, command = dict(input_options or {}), current_command()
+        packages_path = command.name and resolve_packages_path(command.variables.get("info") or {})
+        with suppress(InputError):  # `initialize` reports it, with the entry's name
+            options = Options.of(entry)
+            if packages_path or not catalog.INSTALLED_IN.keys() & set(options.dataset):
+                defaults["data_digest"] = options.digest(packages_path)
+        for stored in stored_likelihoods():
+            if all(stored.get(key) == entry.get(key) for key in ("class", "dataset", "blocks")):
+                if stored.get("data_digest") == defaults["data_digest"]:
+                    defaults |= {k: stored.get(k) for k in ("fiducial",) if k in cls._own_options}
+                elif command.name == "run" and defaults["data_digest"]:
+                    raise InputError(_CHANGED.format(dataset=entry.get("dataset")))
+        return defaults
+
+    @classmethod
+    def is_installed(cls, path: str, data: bool = True, **_: Any) -> bool:
+        from . import install
+
+        return not data or not install.missing(path)
+
+    @classmethod
+    def install(cls, path: str, data: bool = True, **settings: Any) -> bool:
+        from . import install
+
+        return not data or install.install(path, **settings)
+
+
+class _Judging(CMBLikelihood):
+    _own_options = ("free_lmax",)
+
+    def _method(self, blocks: list[Block]) -> Method:
+        return BandPowers(blocks)
+
+
+def class_of(name: str, entry: Info | None) -> type[CMBLikelihood] | None:
+    """The class of a likelihood entry, if it is one of ours."""
+    entry = entry if isinstance(entry, dict) else {"external": entry}
+    found = entry.get("external") or get_component_class(
+        name, "likelihood", entry.get("python_path"), entry.get("class")
+    )
+    return found if isinstance(found, type) and issubclass(found, CMBLikelihood) else None

@@ -1,0 +1,60 @@
+"""The likelihood classes that need nothing from the run but its spectra."""
+
+from __future__ import annotations
+
+from .. import methods
+from ..data.blocks import Block
+from .base import CMBLikelihood
+
+
+class Pixel(CMBLikelihood):
+    """The exact pixel-space likelihood of CMB maps and scans (Douspis et al. 2001, Eq. 7)."""
+
+    _own_options = ("tolerance", "free_lmax")
+
+    def _method(self, blocks: list[Block]) -> methods.Pixel:
+        return methods.Pixel(
+            blocks, **self.options.model_dump(include={"tolerance"}, exclude_none=True)
+        )
+
+
+class FlatBand(CMBLikelihood):
+    """One flat band power for each block of CMB data (Douspis et al. 2001, §3)."""
+
+    _own_options = ("form",)
+
+    def _method(self, blocks: list[Block]) -> methods.FlatBand:
+        return methods.FlatBand(blocks, form=self.options.form)
+
+
+class SlopeGrid(CMBLikelihood):
+    """A table over amplitude and slope for each block of CMB data (Douspis et al. 2001, §3.3)."""
+
+    def _method(self, blocks: list[Block]) -> methods.SlopeGrid:
+        return methods.SlopeGrid(blocks)
+
+
+class ShapeExpansion(CMBLikelihood):
+    """The amplitude-slope table of Douspis et al. (2001), plus a series in the remaining shape."""
+
+    _own_options = ("tolerance",)
+    method: methods.ShapeExpansion
+
+    def _method(self, blocks: list[Block]) -> methods.ShapeExpansion:
+        given = self.options.model_dump(include={"tolerance"}, exclude_none=True)
+        return methods.ShapeExpansion(blocks, **given)
+
+    def close(self, *args: object) -> None:
+        if calls := self.method.calls:
+            handed = self.method.handed_over
+            message = "Handed over %d of %d points (%.2f%%) to the exact likelihood."
+            self.log.info(message, handed, calls, 100 * handed / calls)
+
+
+class BandPowers(CMBLikelihood):
+    """CMB band powers, Gaussian or offset lognormal (Bond, Jaffe & Knox 2000)."""
+
+    _own_options = ("bands",)
+
+    def _method(self, blocks: list[Block]) -> methods.BandPowers:
+        return methods.BandPowers(blocks, bands=self.options.bands)

@@ -1,0 +1,100 @@
+"""The options of every likelihood class, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ..data.blocks import Block
+from ..data.cache import digest
+from ..data.datasets import load_blocks, open_datasets
+from ..data.schema import (
+    Multipole,
+    NonNegative,
+    Number,
+    Strict,
+    Whole,
+    as_list,
+    file_digest,
+    optional,
+    required,
+)
+from ..errors import InputError, suggestion, validated
+from ..methods.band_forms import FORMS
+
+
+def _rising(edges: list[int]) -> list[int]:
+    if len(edges) < 2 or any(low >= high for low, high in pairwise(edges)):
+        raise InputError("give two or more band edges, in rising order.")
+    return edges
+
+
+def _form(name: str) -> str:
+    if name not in FORMS:
+        raise InputError(f"there is no form '{name}'. {suggestion(name, FORMS)}")
+    return name
+
+
+Names = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+
+
+class Options(Strict):
+    dataset: Annotated[list[str | Path], BeforeValidator(as_list), Field(min_length=1)] = required(
+        "a built-in name, the path of a descriptor, or a list of these"
+    )
+    blocks: Names | None = optional("a block's name, or a list of them")
+    quadrupole: str | None = optional("the name of a parameter")
+    calibration: str | dict[str, str] | None = optional(
+        "the name of a parameter, or a mapping from data set to one"
+    )
+    fiducial_spectrum: Path | None = optional("a file of l and D_l")
+    cache_dir: Path | None = optional("a folder")
+    data_digest: str | None = optional("left out")
+    bands: Annotated[list[Whole], AfterValidator(_rising)] | None = optional("a list of whole l")
+    tolerance: NonNegative | None = optional("a number, 0 or more")
+    free_lmax: Multipole | None = optional("a whole number, 2 or more")
+    form: Annotated[str, AfterValidator(_form)] | None = optional(" or ".join(FORMS))
+    parameters: Names | None = optional("a list of sampled parameters")
+    fiducial: dict[str, Number] | None = optional("a mapping from parameter to value")
+    extra_vectors: bool | None = optional("true or false")
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> Options:
+        """The options in a likelihood's entry, which may also hold Cobaya's own."""
+        return validated(cls, {k: entry[k] for k in cls.model_fields if entry.get(k) is not None})
+
+    def load_blocks(self, packages_path: str | None) -> list[Block]:
+        return load_blocks(
+            self.dataset,
+            blocks=self.blocks,
+            fiducial_spectrum=self.fiducial_spectrum,
+            packages_path=packages_path,
+            cache_dir=self.cache_dir,
+        )
+
+    def digest(self, packages_path: str | None) -> str:
+        """A digest of the bytes of every data file."""
+        parts = [each.digest() for each in open_datasets(self.dataset, packages_path)]
+        fiducial = self.fiducial_spectrum
+        # The prefix keeps YAML from reading an unlucky digest as a number.
+        return "sha-" + digest(parts, fiducial and fiducial.is_file() and file_digest(fiducial))
+
+    def calibrations(self, blocks: list[Block]) -> list[str | None]:
+        """The name of each block's calibration parameter."""
+        if not isinstance(self.calibration, dict):
+            return [self.calibration] * len(blocks)
+        given = self.calibration
+        known = {name for block in blocks for name in (block.label, block.dataset)}
+        for name in given.keys() - known - {str(each) for each in self.dataset}:
+            raise InputError(
+                f"calibration: there is no data set '{name}'. {suggestion(name, known)}"
+            )
+        return [given.get(block.label) or given.get(block.dataset) for block in blocks]
+
+
+COMMON = ("dataset", "blocks", "quadrupole", "calibration", "fiducial_spectrum", "cache_dir")
+"""The options that every class uses."""

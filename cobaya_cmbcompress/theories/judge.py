@@ -1,0 +1,68 @@
+"""The run's posterior for given theory outputs: what tells the library where accuracy matters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from cobaya.component import get_component_class
+
+from ..host.command import Info
+from ..host.outputs import Outputs
+from ..host.space import Space
+from ..host.theory_code import Recipe, build_model, without_bookkeeping
+from .base import SpectraTheory
+
+
+def publish(outputs: Outputs, derived: list[str], state: dict[str, Any]) -> None:
+    """Put ``outputs`` in a theory's state."""
+    spectra = dict(outputs)
+    state["derived"] = dict(zip(derived, spectra.pop("derived").tolist(), strict=True))
+    state["spectra"] = spectra | {"ell": np.arange(max(map(len, spectra.values())))}
+
+
+def judging_entries(likelihoods: Info) -> Info:
+    """The run's likelihoods, each of ours as band powers: quick, and the same for every class."""
+    entries = without_bookkeeping(likelihoods)
+    for name, entry in entries.items():
+        component = entry.get("external") or get_component_class(
+            name, "likelihood", entry.get("python_path"), entry.get("class")
+        )
+        if hasattr(component, "judging_entry"):
+            entries[name] = component.judging_entry(entry)
+    return entries
+
+
+class _Given(SpectraTheory):
+    derived: list[str]
+    outputs: Outputs
+
+    def get_can_provide_params(self) -> list[str]:
+        return self.derived
+
+    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
+        publish(self.outputs, self.derived, state)
+
+
+class Judge:
+    def __init__(self, info: Info, entry: str, space: Space, recipe: Recipe) -> None:
+        """``entry`` names the library among the theories of ``info``."""
+        given = {"external": _Given, "derived": recipe.derived, "input_params": recipe.varied}
+        others = {name: each for name, each in info["theory"].items() if name != entry}
+        self._model = build_model(
+            {
+                "params": space.params,
+                "prior": info.get("prior") or {},
+                "theory": others | {"given": given},
+                "likelihood": judging_entries(info["likelihood"]) | {"one": None},
+            },
+            recipe.packages_path,
+        )
+        self._given = self._model.theory["given"]
+
+    def __call__(self, point: np.ndarray, outputs: Outputs) -> float:
+        """−2 ln of the posterior."""
+        self._given.outputs = outputs
+        return -2 * float(
+            self._model.logposterior(point, return_derived=False, cached=False).logpost
+        )

@@ -1,0 +1,91 @@
+"""A finished library: the interpolation, and the test of where it can be trusted."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from ..data.cache import Arrays
+from ..host.outputs import Codec, Outputs
+from .interpolant import Interpolant, Kernel
+
+_NEAR_PEAK = 16.0
+
+
+def allowed_error(rise: np.ndarray, tolerance: float) -> np.ndarray:
+    """``tolerance`` near the peak; further down it grows, but to no more than 5% of Δ."""
+    grown = tolerance * np.square(np.maximum(rise / _NEAR_PEAK, 1))
+    return np.minimum(grown, np.maximum(0.05 * rise, tolerance))
+
+
+class Frame(NamedTuple):
+    """Coordinates in which the posterior is roughly a unit Gaussian."""
+
+    logarithmic: np.ndarray
+    origin: np.ndarray
+    whitening: np.ndarray
+
+    @classmethod
+    def about(cls, peak: np.ndarray, covariance: np.ndarray, lower: np.ndarray) -> Frame:
+        errors = np.sqrt(covariance.diagonal())
+        logarithmic = (lower > 0) & (errors > 0.05 * peak)
+        values, axes = np.linalg.eigh(covariance / np.outer(errors, errors))
+        whitening = axes / np.sqrt(values) * (np.where(logarithmic, peak, 1) / errors)[:, None]
+        return cls(logarithmic, np.log(peak, out=peak.copy(), where=logarithmic), whitening)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        warped = np.log(np.abs(points), out=points.copy(), where=self.logarithmic)
+        return (warped - self.origin) @ self.whitening
+
+
+class Verdict(NamedTuple):
+    weights: np.ndarray
+    rise: np.ndarray
+    """The interpolated Δ."""
+    excess: np.ndarray
+    """The estimated error over the allowed one."""
+    doubt: np.ndarray
+    """The distance to the nearest node over that to the nearest point with no model."""
+
+
+class Library:
+    """``arrays`` is what the cache holds. Points here have only the theory's sampled parameters."""
+
+    def __init__(self, arrays: Arrays, tolerance: float) -> None:
+        self.arrays, self.tolerance = arrays, tolerance
+        self.frame = Frame(*(arrays[name] for name in Frame._fields))
+        kernel = Kernel(arrays["scales"], float(arrays["cubic"]), float(arrays["noise"]))
+        self.interpolant = Interpolant(self.frame(arrays["points"]), kernel)
+        example = {k.removeprefix("peak/"): v for k, v in arrays.items() if k.startswith("peak/")}
+        self.codec = Codec(example)
+        self._centre = self.codec.encode(example)
+        self._failed = self.frame(arrays["failed"]) * kernel.scales
+        self._ranges = list(zip(arrays["inputs"].min(0), arrays["inputs"].max(0), strict=True))
+        self._ranges = [(float(low), float(high)) for low, high in self._ranges]
+
+    def assess(self, points: np.ndarray) -> Verdict:
+        places = self.frame(points)
+        weights, squared, variance = self.interpolant.weights(places)
+        # The errors found at nearby nodes, each left out in turn, set the scale of the variance.
+        nearness = 1 / (squared * squared + 1e-30)
+        error = np.sqrt(variance * (nearness @ self.arrays["roughness"]) / nearness.sum(axis=1))
+        rise = weights @ self.arrays["rises"]
+        doubt = np.zeros(len(points))
+        if len(self._failed):
+            gaps = cdist(places * self.interpolant.kernel.scales, self._failed).min(axis=1)
+            doubt = np.sqrt(squared.min(axis=1)) / (gaps + 1e-30)
+        return Verdict(weights, rise, error / allowed_error(rise - error, self.tolerance), doubt)
+
+    def decode(self, weights: np.ndarray) -> Outputs:
+        return self.codec.decode(self._centre + weights.astype(np.float32) @ self.arrays["values"])
+
+    def __call__(self, point: np.ndarray, inputs: list[float]) -> Outputs | None:
+        """The outputs, or None where the library is not validated."""
+        if not all(a <= value <= b for value, (a, b) in zip(inputs, self._ranges, strict=True)):
+            return None
+        verdict = self.assess(point[None])
+        if verdict.excess[0] <= 1 and verdict.doubt[0] <= 0.5:
+            return self.decode(verdict.weights[0])
+        return None

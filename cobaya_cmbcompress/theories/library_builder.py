@@ -1,0 +1,223 @@
+"""How a library chooses its nodes.
+
+It finds the peak and spreads a first set of nodes around it. Then, round by round, it draws the
+points that a chain would propose, and adds nodes where its estimated error is furthest above the
+allowed one, until almost none of those points would need the real code.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from ..data.cache import Arrays
+from ..host.best_fit import Score, best_fit
+from ..host.outputs import Codec, Outputs
+from ..host.space import Space
+from ..host.theory_code import TheoryCode, has_negative_density
+from .interpolant import Interpolant, Kernel, quadratic_terms, tuned
+from .library import Frame, Library, allowed_error
+
+_BATCH = 8
+"""Fixed, so that the nodes do not depend on the number of cores."""
+_WALKERS = 400
+_PROPOSALS = 12_000
+_TEMPERATURE = 1.5
+"""The region is wider than the posterior, because each approximation has a posterior of its own."""
+_MISSES = 1e-4
+
+
+class Node(NamedTuple):
+    point: np.ndarray
+    """With the other sampled parameters at their best."""
+    outputs: Outputs
+    value: float
+
+
+class Builder:
+    def __init__(self, space: Space, code: TheoryCode, judge: Score, tolerance: float) -> None:
+        self.space, self.code, self.judge, self.tolerance = space, code, judge, tolerance
+        self.slow = space.feeding(code.recipe.varied)
+        self.spent = 0
+        self.fit = best_fit(space, space.centre, self.slow, self._evaluate, judge)
+        self._covariance = self.fit.covariance[np.ix_(self.slow, self.slow)]
+        self.frame = Frame.about(
+            self.fit.point[self.slow], self._covariance, space.lower[self.slow]
+        )
+        self.codec = Codec(self.fit.outputs)
+        self.kernel = Kernel(np.full(len(self.slow), 0.1))
+        self.nodes = [Node(self.fit.point, self.fit.outputs, self.fit.value)]
+        self.failed: list[np.ndarray] = []
+
+    def _evaluate(self, points: Sequence[np.ndarray]) -> list[Outputs | None]:
+        self.spent += len(points)
+        return self.code([self.space.inputs(point) for point in points])
+
+    def _whole(self, slow_points: np.ndarray) -> np.ndarray:
+        points = np.tile(self.fit.point, (len(slow_points), 1))
+        points[:, self.slow] = slow_points
+        return points
+
+    def _inputs(self, slow_points: np.ndarray) -> np.ndarray:
+        """The theory's inputs; NaN where the prior has no model."""
+        rows = np.full((len(slow_points), len(self.code.recipe.varied)), np.nan)
+        for row, point in zip(rows, self._whole(slow_points), strict=True):
+            inputs = self.space.allowed_inputs(point)
+            if inputs is not None and not has_negative_density(inputs):
+                row[:] = [inputs[name] for name in self.code.recipe.varied]
+        return rows
+
+    def _add(self, slow_points: np.ndarray) -> list[Node]:
+        points, added = self._whole(slow_points), []
+        for point, outputs in zip(points, self._evaluate(list(points)), strict=True):
+            if outputs and (node := self._profiled(point, outputs)).value < math.inf:
+                added.append(node)
+            else:
+                self.failed.append(point[self.slow])
+        self.nodes += added
+        return added
+
+    def _profiled(self, point: np.ndarray, outputs: Outputs) -> Node:
+        others = np.setdiff1d(np.arange(len(point)), self.slow)
+        errors = np.sqrt(1 / np.linalg.inv(self.fit.covariance).diagonal())[others]
+
+        def moved(steps: np.ndarray) -> np.ndarray:
+            return self.space.clipped(point + (steps * errors) @ np.eye(len(point))[others])
+
+        steps = np.zeros(len(others))
+        if len(others):
+            ends = [(end - point)[others] / errors for end in (self.space.lower, self.space.upper)]
+            steps = optimize.minimize(
+                lambda steps: min(self.judge(moved(steps), outputs), 1e30),
+                steps,
+                bounds=optimize.Bounds(*ends),
+                options={"eps": 1e-4, "gtol": 0.2, "maxiter": 10},
+            ).x
+        return Node(moved(steps), outputs, self.judge(moved(steps), outputs))
+
+    def _error(self, node: Node, change: np.ndarray) -> float:
+        """The error in −2 ln L from this change in a node's encoded outputs."""
+        encoded = self.codec.encode(node.outputs)
+        up, down = (
+            self.judge(node.point, self.codec.decode(encoded + s * change)) for s in (1, -1)
+        )
+        # The second term is what the change would typically do to other data: twice its size in σ.
+        error = abs(up - node.value) + 2 * math.sqrt(abs(up + down - 2 * node.value) / 2)
+        return min(error, 1e6) if error == error else 1e6
+
+    def _library(self) -> Library:
+        points = np.array([node.point[self.slow] for node in self.nodes])
+        encoded = np.array([self.codec.encode(node.outputs) for node in self.nodes])
+        values = np.nan_to_num(encoded - encoded[0])
+        weighted = values * self.codec.weights()
+        sketch = weighted @ np.random.default_rng(0).standard_normal((values.shape[1], 24))
+        self.kernel = tuned(self.frame(points), sketch, self.kernel)
+        to_errors, variance = Interpolant(self.frame(points), self.kernel).left_out()
+        errors = [self._error(*pair) for pair in zip(self.nodes, -to_errors @ values, strict=True)]
+        scores = np.array([node.value for node in self.nodes])
+        arrays = self.frame._asdict() | self.kernel._asdict()
+        arrays |= {f"peak/{name}": each for name, each in self.fit.outputs.items()}
+        arrays |= {
+            "points": points,
+            "inputs": self._inputs(points),
+            "values": values.astype(np.float32),
+            "rises": scores - scores.min(),
+            "roughness": np.square(errors) / variance,
+            "failed": np.reshape(self.failed, (-1, len(self.slow))),
+            "best": self.nodes[int(scores.argmin())].point,
+            "covariance": self.fit.covariance,
+        }
+        return Library({name: np.asarray(each) for name, each in arrays.items()}, self.tolerance)
+
+    def _proposals(self, library: Library) -> np.ndarray:
+        """Points that a Metropolis chain on the interpolated posterior would propose."""
+        rng, size = np.random.default_rng(0), len(self.slow)
+        lower, upper = self.space.lower[self.slow], self.space.upper[self.slow]
+        rises = library.arrays["rises"]
+        good = np.argsort(rises)[: max(np.sum(rises < 4 * size + 10), size + 2)]
+        walkers = library.arrays["points"][rng.choice(good, _WALKERS)]
+        heights = library.assess(walkers).rise
+        root = np.linalg.cholesky(self._covariance)
+        for _ in range(40):
+            trials = walkers + rng.standard_normal(walkers.shape) @ root.T * 2.4 / math.sqrt(size)
+            inside = np.all((lower < trials) & (trials < upper), axis=1)
+            verdict = library.assess(np.where(inside[:, None], trials, walkers))
+            # An interpolated Δ far below zero is an artefact, or a better peak: either way, look.
+            rise = np.maximum(verdict.rise, 0)
+            limit = heights + 2 * _TEMPERATURE * rng.exponential(size=_WALKERS)
+            taken = inside & (rise < limit) & (verdict.doubt < 2)
+            walkers[taken], heights[taken] = trials[taken], rise[taken]
+        spread = np.atleast_2d(np.cov(walkers.T)) / _TEMPERATURE + 0.01 * self._covariance
+        directions = rng.standard_normal((_PROPOSALS, size))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        # Cobaya's proposal: mostly Gaussian, with an exponential tail.
+        gaussian = np.sqrt(rng.chisquare(2, _PROPOSALS) / 2)
+        lengths = np.where(
+            rng.random(_PROPOSALS) < 1 / 3, rng.exponential(size=_PROPOSALS), gaussian
+        )
+        steps = 2.4 * lengths[:, None] * directions @ np.linalg.cholesky(spread).T
+        points = np.vstack([walkers, walkers[rng.integers(_WALKERS, size=_PROPOSALS)] + steps])
+        return points[np.all((lower < points) & (points < upper), axis=1)]
+
+    def _next_nodes(self, library: Library) -> tuple[np.ndarray, float]:
+        """The next batch, and the share of proposals that would now need the real code."""
+        points = self._proposals(library)
+        inputs, verdict = self._inputs(points), library.assess(points)
+        wanted = np.isfinite(inputs[:, 0]) & (verdict.doubt < 2)
+        low, high = library.arrays["inputs"].min(axis=0), library.arrays["inputs"].max(axis=0)
+        beyond = np.hstack([low - inputs, inputs - high]) / np.tile(high - low + 1e-300, 2)
+        missed = wanted & ((beyond > 0).any(axis=1) | (verdict.excess > 1) | (verdict.doubt > 0.5))
+        points, beyond = points[missed], beyond[missed]
+        chosen = []
+        # First widen the range of inputs on which the code is known to have a model.
+        for side in np.argsort(-(beyond > 0).sum(axis=0))[: _BATCH // 2]:
+            if len(points) and beyond[:, side].max() > 0:
+                chosen.append(self._pushed(points[beyond[:, side].argmax()]))
+        urgency = np.maximum(verdict.excess, 2 * verdict.doubt)[missed][:2000]
+        points = points[:2000]
+        before = library.interpolant.weights(self.frame(points))[2] if len(points) else urgency
+        while len(chosen) < _BATCH and len(points):
+            known = np.vstack([library.arrays["points"], *chosen])
+            after = Interpolant(self.frame(known), self.kernel).weights(self.frame(points))[2]
+            remaining = urgency * np.sqrt(after / before)
+            if chosen and remaining.max() < 0.7:
+                break
+            chosen.append(points[remaining.argmax()])
+        batch = np.unique(np.reshape(chosen, (-1, len(self.slow))), axis=0)
+        return batch, missed.sum() / max(wanted.sum(), 1)
+
+    def _pushed(self, point: np.ndarray) -> np.ndarray:
+        """``point`` moved a little further from the peak, if the prior allows."""
+        further = point + 0.2 * (point - self.fit.point[self.slow])
+        further = self.space.clipped(self._whole(further[None]))[:, self.slow]
+        return point if self.failed or np.isnan(self._inputs(further)).any() else further[0]
+
+    def build(self, max_calls: int) -> Arrays:
+        count = quadratic_terms(len(self.slow)) + 2 * len(self.slow) + 2
+        first = self.space.around(self.fit.point, 4 * self.fit.covariance, 3 * count)[:, self.slow]
+        self._add(first[np.isfinite(self._inputs(first)[:, 0])][:count])
+        checks: list[tuple[float, float]] = []
+        while True:
+            library = self._library()
+            batch, misses = self._next_nodes(library)
+            if (misses < _MISSES and checks) or self.spent + _BATCH > max_calls:
+                break
+            if not len(batch):  # so that even a library that starts well is tested on fresh points
+                batch = self._proposals(library)[:_BATCH]
+                batch = batch[np.isfinite(self._inputs(batch)[:, 0])]
+            added = self._add(batch)
+            checks += [self._check(library, node) for node in added] or [(0.0, 0.0)]
+            # A fresh node that errs more than the library expected calls for another round.
+        self.checks = checks
+        return library.arrays | {"misses": np.asarray(misses), "spent": np.asarray(self.spent)}
+
+    def _check(self, library: Library, node: Node) -> tuple[float, float]:
+        """A new node's real error and its predicted one, each over the allowed error."""
+        verdict = library.assess(node.point[None, self.slow])
+        error = abs(self.judge(node.point, library.decode(verdict.weights[0])) - node.value)
+        rise = node.value - min(each.value for each in self.nodes)
+        return error / float(allowed_error(np.asarray(rise), self.tolerance)), verdict.excess[0]
