@@ -38,7 +38,7 @@ def _tables(block: PixelBlock) -> Arrays:
     data = modes.T @ data
     # Single precision halves the memory that each call reads. Its error is counted below.
     precision = np.float32 if np.linalg.norm(strength) < 300 else np.float64
-    shapes = summary.spectral_modes()[1] * summary.powers
+    _, shapes, projection = summary.spectral_modes()
     matrices = np.empty((len(shapes), *modes.shape), precision)
     for index, matrix in enumerate(signal.projections(modes.astype(precision), shapes)):
         matrices[index] = matrix
@@ -55,7 +55,7 @@ def _tables(block: PixelBlock) -> Arrays:
         quadratic.append(leak[:, :split] @ leak[:, :split].T - gram / 2)
     first = splits[0]
     return {
-        "mixing": summary.mode_amplitudes(),
+        "mixing": projection,
         "stack": np.array([pack(matrix[first:, first:]) for matrix in matrices]),
         "rounding": np.finfo(precision).eps * np.linalg.norm(matrices, axis=(1, 2)),
         "sizes": sizes,

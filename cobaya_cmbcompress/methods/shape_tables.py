@@ -21,9 +21,9 @@ from ..data.cache import Arrays
 from .slope_grid import Surface
 from .summary import Summary
 
-_MOST_MODES = 34
+_MOST_MODES = 30
 CUBIC_MODES = 7
-_LEAST_SIGNAL_TO_NOISE = 1e-2
+_LEAST_SIGNAL_TO_NOISE = 3e-3
 _AMPLITUDES = 13
 _RISE = 60.0
 """The amplitudes in the table reach this Δ."""
@@ -43,16 +43,17 @@ def monomials(count: int) -> np.ndarray:
 def basis_table(block: PixelBlock, surface: Surface) -> Arrays:
     """The modes e_k, the map from D_l to their amplitudes, and the amplitudes to tabulate."""
     summary = Summary(block)
-    strength, modes = summary.spectral_modes()
+    centre, slope, _, _ = surface.locate(*(surface.moments @ summary.powers))
+    power_laws = math.exp(centre) * surface.power_laws(slope + np.linspace(-0.6, 0.6, 7))
+    strength, modes, projection = summary.spectral_modes(power_laws / 3)
     count = int(np.clip(np.sum(strength > _LEAST_SIGNAL_TO_NOISE), 1, _MOST_MODES))
-    centre = surface.locate(*(surface.moments @ summary.powers))[0]
     ends = np.array(summary.curve.interval(_RISE)) / summary.amplitude
     low, high = np.log(np.clip(ends, math.exp(-2.2), math.exp(2.2))) + np.array([-0.3, 0.3])
     step = (high - low) / (_AMPLITUDES - 3)
     scale = math.exp(centre)
     return {
-        "modes": modes[:count] * summary.powers / scale,
-        "projection": summary.mode_amplitudes()[strength > 1e-3 * strength[count - 1]] * scale,
+        "modes": modes[:count] / scale,
+        "projection": projection[strength > 1e-3 * strength[count - 1]] * scale,
         "log_amplitudes": centre + low + step * np.arange(-1, _AMPLITUDES - 1),
         "centre": np.asarray(centre),
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -52,6 +53,15 @@ def flat_window(block: TabulatedBlock) -> np.ndarray:
     return block.table("window", build)["weights"]
 
 
+class Modes(NamedTuple):
+    strength: np.ndarray
+    """Each mode's signal-to-noise, for a change in the spectrum of order 100%."""
+    shapes: np.ndarray
+    """One row of D_l a mode, scaled so that the data measure its amplitude to ±1."""
+    projection: np.ndarray
+    """The matrix from D_l to those amplitudes."""
+
+
 class Summary:
     """The fit of the fiducial spectrum, with a free amplitude, and the information about it."""
 
@@ -96,23 +106,22 @@ class Summary:
         """Each multipole's share of the Fisher information on ln amplitude."""
         return np.maximum(self.fisher_root.sum(axis=1) @ self.fisher_root, 0)
 
-    def spectral_modes(self) -> tuple[np.ndarray, np.ndarray]:
+    def spectral_modes(self, likely: np.ndarray | None = None) -> Modes:
         """The smooth changes of the spectrum that the data see, best measured first.
 
-        Returns each mode's signal-to-noise for a change of order 100%, and its shape: a row of
-        ratios to ``powers``, scaled to be measured to ±1.
+        Rows of ``likely`` are further changes of D_l that the first modes should span.
         """
-        ell = self.block.multipoles.ell
+        ell, root = self.block.multipoles.ell, self.fisher_root
         # Spectra bend within a factor of 2 in l, and at high l within half an acoustic period.
         place = 1.2 * np.log(ell) + ell / 120
         gap = np.sqrt(5) * np.abs(place[:, None] - place)
-        smooth = self.fisher_root @ (
-            (1 + gap + gap**2 / 3) * np.exp(-gap) + 1e-6 * np.eye(len(ell))
+        prior = (1 + gap + gap**2 / 3) * np.exp(-gap) + 1e-6 * np.eye(len(ell))
+        if likely is not None:
+            prior += (likely / self.powers).T @ (likely / self.powers)
+        values, vectors = linalg.eigh(root @ prior @ root.T)
+        kept = np.flatnonzero(values > 1e-14 * values[-1])[::-1]
+        return Modes(
+            strength=np.sqrt(values[kept]),
+            shapes=(vectors[:, kept] / values[kept]).T @ root @ prior * self.powers,
+            projection=vectors[:, kept].T @ root / self.powers,
         )
-        values, vectors = linalg.eigh(smooth @ self.fisher_root.T)
-        kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
-        return np.sqrt(values[kept]), (vectors[:, kept] / values[kept]).T @ smooth
-
-    def mode_amplitudes(self) -> np.ndarray:
-        """The matrix that takes D_l to the amplitude of each of the ``spectral_modes``."""
-        return self.spectral_modes()[1] @ self.fisher_root.T @ self.fisher_root / self.powers
