@@ -54,6 +54,11 @@ class Block:
         return self.dataset if self.name == self.dataset else f"{self.dataset}.{self.name}"
 
     @property
+    def title(self) -> str:
+        """The label as logs, tables and plots show it."""
+        return self.label + " (simulated)" * self.simulated
+
+    @property
     def multipoles(self) -> Multipoles:
         raise NotImplementedError
 

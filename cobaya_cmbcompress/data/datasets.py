@@ -46,6 +46,11 @@ class DataSet:
             return file_digest(self.path)
         return digest([each.digest() for each in self.descriptors.values()])
 
+    def is_simulated(self) -> bool:
+        if not self.descriptors:
+            return any(block.simulated for block in read_export(self.path).blocks)
+        return any(each.is_simulated for each in self.descriptors.values())
+
     def blocks(self, cache: Cache) -> list[Block]:
         if not self.descriptors:
             return read_export(self.path).blocks

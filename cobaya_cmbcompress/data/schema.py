@@ -115,11 +115,15 @@ class Descriptor(Strict):
     def fiducial(self) -> Spectra:
         return read_spectra(self.fiducial_spectrum) if self.fiducial_spectrum else planck_2018()
 
+    @property
+    def is_simulated(self) -> bool:
+        return self.simulated or self.simulated_data is not None
+
     def identity(self, setting: Setting) -> dict[str, Any]:
         return {
             "dataset": setting.dataset,
             "name": setting.name,
-            "simulated": self.simulated or self.simulated_data is not None,
+            "simulated": self.is_simulated,
             "check_fit": self.check_fit,
         }
 

@@ -63,7 +63,7 @@ def simulated_block(block: Block, spectra: Spectra, rng: np.random.Generator) ->
     values = draw(block, spectra, rng)[:, 0]
     common: dict[str, Any] = {"simulated": True, "check_fit": False}
     if isinstance(block, PixelBlock):
-        return replace(block, data=values, own_fiducial=spectra, chosen_fiducial=None, **common)
+        return replace(block, data=values, **common)
     assert isinstance(block, SpectrumBlock)
     interval = None if block.interval is None else block.interval - block.values + values
     return replace(block, values=values, interval=interval, **common)

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..data.spectra import LMIN
-
 Outputs = dict[str, np.ndarray]
 """Each spectrum as D_l in µK² from l = 0, and under ``derived`` the derived parameters."""
 
@@ -51,16 +49,6 @@ class Codec:
             else:
                 outputs[name] = vector[part] * self._scale(name, outputs, part.stop - part.start)
         return outputs
-
-    def weights(self) -> np.ndarray:
-        """Roughly how much each entry matters: the root of its number of modes."""
-        return np.concatenate(
-            [
-                np.sqrt(np.maximum(np.arange(part.stop - part.start) - LMIN + 1, 0))
-                * (name in self._floors)
-                for name, part in self.slices.items()
-            ]
-        )
 
 
 def _is_auto(name: str) -> bool:

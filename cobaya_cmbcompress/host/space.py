@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from cobaya.log import NoLogging
@@ -12,6 +12,7 @@ from cobaya.parameterization import Parameterization, is_fixed_or_function_param
 from cobaya.prior import Prior
 from scipy import special, stats
 
+from ..errors import InputError, suggestion
 from .command import Info
 
 
@@ -43,12 +44,28 @@ class Space:
         self._pdfs = self._prior.pdf
         self.widths = np.array([2 * (pdf.ppf(0.75) - pdf.ppf(0.25)) for pdf in self._pdfs])
         """The width of a uniform prior, or its like."""
+        self.medians = np.array([pdf.median() for pdf in self._pdfs])
         centres = [
-            ref.median() if hasattr(ref, "median") else pdf.median() if math.isnan(ref) else ref
-            for ref, pdf in zip(self._prior.ref_pdf, self._pdfs, strict=True)
+            ref.median() if hasattr(ref, "median") else median if math.isnan(ref) else ref
+            for ref, median in zip(self._prior.ref_pdf, self.medians, strict=True)
         ]
         self.centre = self.clipped(np.array(centres))
         """The centre of ``ref``, or else of the prior."""
+        self._external = info.get("prior")
+
+    def only(self, indices: np.ndarray) -> Space:
+        """The space of these parameters, with the others fixed at their centres."""
+        others = set(range(len(self.names))) - set(indices.tolist())
+        fixed = {self.names[index]: {"value": float(self.centre[index])} for index in others}
+        return Space({"params": self.params | fixed, "prior": self._external})
+
+    def point(self, values: Mapping[str, float], option: str) -> np.ndarray:
+        """The centre, with the ``values`` that the user gave as ``option``."""
+        for name in values.keys() - set(self.names):
+            raise InputError(f"{option}: '{name}' is not sampled. {suggestion(name, self.names)}")
+        return np.array(
+            [values.get(name, x) for name, x in zip(self.names, self.centre, strict=True)]
+        )
 
     def clipped(self, points: np.ndarray) -> np.ndarray:
         return np.clip(points, self.lower, self.upper)

@@ -38,11 +38,19 @@ def has_negative_density(inputs: Inputs) -> bool:
     return any(inputs[name] < 0 for name in _DENSITIES if name in inputs)
 
 
-def build_model(info: Info, packages_path: str | None) -> Model:
-    """Like ``cobaya.get_model``, but silent, and leaving the logging as it is."""
+def full_input(info: Info) -> Info:
+    """``info`` with every default filled in, and without Cobaya's sums of χ²."""
     with quiet():
         full: Any = update_info(info, add_aggr_chi2=False)
-        parts = (full["params"], full["likelihood"], full.get("prior"), full.get("theory"))
+    params = {name: each for name, each in full["params"].items() if not name.startswith("chi2__")}
+    return full | {"params": params}
+
+
+def build_model(info: Info, packages_path: str | None) -> Model:
+    """Like ``cobaya.get_model``, but silent, and leaving the logging as it is."""
+    full = full_input(info)
+    parts = (full["params"], full["likelihood"], full.get("prior"), full.get("theory"))
+    with quiet():
         return Model(*parts, packages_path=packages_path, post=True, skip_unused_theories=True)
 
 

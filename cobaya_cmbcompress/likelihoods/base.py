@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +43,8 @@ class CMBLikelihood(Likelihood):
     extra_vectors: Any
 
     _own_options: tuple[str, ...] = ()
+    _needs_own_tables = False
+    """Whether a file exported for this class serves this class alone."""
     _at_resume_prefer_new = ["version", "cache_dir", "fiducial"]  # noqa: RUF012
 
     def _method(self, blocks: list[Block]) -> Method:
@@ -80,11 +83,17 @@ class CMBLikelihood(Likelihood):
         return blocks
 
     def _describe(self) -> None:
-        labels = [block.label + " (simulated)" * block.simulated for block in self.data]
+        labels = [block.title for block in self.data]
         self.mpi_info("%s on %s", type(self).__name__, ", ".join(labels))
         used = {*COMMON, *self._own_options, "data_digest"}
         if ignored := sorted(self.options.model_fields_set - used):
             self.mpi_info("%s ignores: %s", type(self).__name__, ", ".join(ignored))
+
+    def on_blocks(self, blocks: list[Block]) -> CMBLikelihood:
+        """A copy of this likelihood for other realisations of its blocks."""
+        clone = copy(self)
+        clone.data, clone.method = blocks, clone._method(blocks)
+        return clone
 
     def get_requirements(self) -> Info:
         lmax = dict(self.method.multipoles.lmax)
@@ -148,10 +157,8 @@ class CMBLikelihood(Likelihood):
     def judging_entry(cls, entry: Info) -> Info:
         """The entry by which a ``SpectrumLibrary`` judges its errors, whatever this class is."""
         options = Options.of(entry)
-        if any(str(source).endswith(".npz") for source in options.dataset):
-            return (
-                entry if cls.__name__ != "MOPED" else entry | {"class": None, "external": _Judging}
-            )
+        if cls._needs_own_tables and any(str(each).endswith(".npz") for each in options.dataset):
+            return entry
         kept = {*COMMON, "free_lmax", "data_digest"}
         return {"external": _Judging} | {k: v for k, v in options if k in kept and v is not None}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import methods
-from ..data.blocks import Block
+from ..data.blocks import Block, PixelBlock
 from .base import CMBLikelihood
 
 
@@ -22,6 +22,7 @@ class FlatBand(CMBLikelihood):
     """One flat band power for each block of CMB data (Douspis et al. 2001, §3)."""
 
     _own_options = ("form",)
+    _needs_own_tables = True
 
     def _method(self, blocks: list[Block]) -> methods.FlatBand:
         return methods.FlatBand(blocks, form=self.options.form)
@@ -29,6 +30,8 @@ class FlatBand(CMBLikelihood):
 
 class SlopeGrid(CMBLikelihood):
     """A table over amplitude and slope for each block of CMB data (Douspis et al. 2001, §3.3)."""
+
+    _needs_own_tables = True
 
     def _method(self, blocks: list[Block]) -> methods.SlopeGrid:
         return methods.SlopeGrid(blocks)
@@ -38,6 +41,7 @@ class ShapeExpansion(CMBLikelihood):
     """The amplitude-slope table of Douspis et al. (2001), plus a series in the remaining shape."""
 
     _own_options = ("tolerance",)
+    _needs_own_tables = True
     method: methods.ShapeExpansion
 
     def _method(self, blocks: list[Block]) -> methods.ShapeExpansion:
@@ -45,10 +49,15 @@ class ShapeExpansion(CMBLikelihood):
         return methods.ShapeExpansion(blocks, **given)
 
     def close(self, *args: object) -> None:
-        if calls := self.method.calls:
-            handed = self.method.handed_over
-            message = "Handed over %d of %d points (%.2f%%) to the exact likelihood."
-            self.log.info(message, handed, calls, 100 * handed / calls)
+        method = self.method
+        if method.calls:
+            fate = "handed over to the exact likelihood"
+            if not all(isinstance(block, PixelBlock) for block in self.data):
+                fate = "beyond its tolerance, with no pixels to hand them to"
+            share = 100 * method.handed_over / method.calls
+            self.log.info(
+                "%d of %d points (%.2f%%) were %s.", method.handed_over, method.calls, share, fate
+            )
 
 
 class BandPowers(CMBLikelihood):

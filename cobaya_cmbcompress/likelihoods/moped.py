@@ -43,49 +43,60 @@ class MOPED(CMBLikelihood):
         if self.compression:
             return
         with reported(self.log):
-            self.compression = arrays = self._compress(provider)
+            self._adopt(self._compress(provider))
+        arrays = self.compression
+        fiducial = dict(zip(arrays["names"].tolist(), arrays["fiducial"].tolist(), strict=True))
+        store_option(provider.model, self.get_name(), "fiducial", fiducial)
+        self.mpi_info(
+            "%d band powers to %d numbers for %s, about %s. Error in χ²: %.3f rms.",
+            *(len(self.full.values), len(arrays["vectors"]), arrays["order"].tolist()),
+            *(fiducial, arrays["error"]),
+        )
+        if arrays["error"] > 0.1:
+            self.mpi_warning("That error biases the posterior: allow 'extra_vectors'.")
+
+    def on_blocks(self, blocks: list[Block]) -> CMBLikelihood:
+        clone = super().on_blocks(blocks)
+        assert isinstance(clone, MOPED)
+        clone._adopt(clone._compress(self.provider))
+        return clone
+
+    def _adopt(self, arrays: Arrays) -> None:
+        self.compression = arrays
         found = Compression(arrays["vectors"], float(arrays["constant"]), float(arrays["error"]))
         self.method = methods.MOPED(self.full, found)
         names = arrays["names"].tolist()
         self._point = itemgetter(*names, names[0])  # a tuple, even for one name
         self._to_region = np.asfortranarray(np.pad(arrays["to_region"], ((0, 0), (0, 1))))
         self._peak = arrays["to_region"] @ arrays["peak"]
-        fiducial = dict(zip(names, arrays["fiducial"].tolist(), strict=True))
-        store_option(provider.model, self.get_name(), "fiducial", fiducial)
-        self.mpi_info(
-            "%d band powers to %d numbers for %s, about %s. Error in χ²: %.3f rms.",
-            *(len(self.full.values), len(found.vectors), arrays["order"].tolist()),
-            *(fiducial, found.error),
-        )
-        if found.error > 0.1:
-            self.mpi_warning("That error biases the posterior: allow 'extra_vectors'.")
 
     def _compress(self, provider: Provider) -> Arrays:
-        space = Space(run_info(provider.model))
-        theories = provider.model.theory.values()
-        inputs = {name for theory in theories for name in theory.input_params}
-        for name in set(self.scaling_parameters) - set(space.params):
+        whole = Space(run_info(provider.model))
+        for option in ("parameters", "fiducial"):
+            whole.point(dict.fromkeys(getattr(self.options, option) or (), 0.0), option)
+        for name in set(self.scaling_parameters) - set(whole.params):
             raise InputError(f"MOPED needs '{name}' to be sampled or fixed. Use BandPowers.")
-        moving = space.feeding(inputs | set(self.scaling_parameters))
+        inputs = {name for theory in provider.model.theory.values() for name in theory.input_params}
+        moving = whole.feeding(inputs | set(self.scaling_parameters))
         if not moving.size:
             raise InputError("no sampled parameter moves the spectra. Use BandPowers.")
-        source, start = provider.requirement_providers["Cl"], space.centre
+        space, source = whole.only(moving), provider.requirement_providers["Cl"]
+        start = space.centre
         if hasattr(source, "outputs_at"):  # a SpectrumLibrary, which has found the peak already
             source.prepare(provider.model)
             code, theory = source.code, source.outputs_at
-            start = source.library.arrays["best"] if source.library else start
+            start = source.library.arrays["best"][moving] if source.library else start
         else:
             theory = code = self._theory_code(provider.model, space, inputs)
-        setup = Setup(self.full, space, space.feeding(inputs), moving, theory, self.gains)
+        setup = Setup(self.full, space, space.feeding(inputs), theory, self.gains)
 
         def task(spread: Mapper | None) -> Arrays:
             with code.working("MOPED vectors", spread):
                 if exported := self._exported():
                     return _checked(exported, setup)
-                options = self.options
-                fiducial = setup.fiducial(options.fiducial, start)
-                extra = options.extra_vectors is not False
-                return setup.compression(fiducial, options.parameters, extra_vectors=extra)
+                fiducial = setup.fiducial(self.options.fiducial or {}, start)
+                extra = self.options.extra_vectors is not False
+                return setup.compression(fiducial, self.options.parameters, extra_vectors=extra)
 
         return lead(task, code.recipe.compute)
 
@@ -126,7 +137,7 @@ class MOPED(CMBLikelihood):
 def _checked(arrays: Arrays, setup: Setup) -> Arrays:
     """An exported compression, once it is known to suit this run."""
     space, built_for = setup.space, arrays["names"].tolist()
-    moving = [space.names[index] for index in setup.moving]
+    moving = space.names
     if set(moving) - set(built_for) or set(built_for) - set(space.params):
         raise InputError(
             f"this MOPED was exported for the parameters {built_for}, but the run varies {moving}. "

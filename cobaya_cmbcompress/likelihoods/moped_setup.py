@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.cache import Arrays
 from ..data.spectra import Spectra
-from ..errors import InputError, suggestion
+from ..errors import InputError
 from ..host.best_fit import Fit, best_fit
 from ..host.outputs import Outputs
 from ..host.space import Space
@@ -28,10 +28,9 @@ _NO_EFFECT = 1e-5
 class Setup:
     full: BandPowers
     space: Space
+    """Of the sampled parameters that the theory takes or that scale the spectra."""
     slow: np.ndarray
     """The indices of the sampled parameters that the theory takes."""
-    moving: np.ndarray
-    """Those, and the ones that scale the spectra."""
     theory: Callable[[Sequence[Mapping[str, float]]], list[Outputs | None]]
     gains: Callable[[Spectra, Mapping[str, float]], list[float]]
 
@@ -52,19 +51,14 @@ class Setup:
     def peak(self, start: np.ndarray) -> Fit:
         return best_fit(self.space, start, self.slow, self._outputs, self._score)
 
-    def fiducial(self, given: Mapping[str, float] | None, start: np.ndarray) -> np.ndarray:
+    def fiducial(self, given: Mapping[str, float], start: np.ndarray) -> np.ndarray:
         """The point that was given, completed from the best fit if need be."""
-        names, given = self.space.names, given or {}
-        for name in given.keys() - set(names):
-            raise InputError(f"fiducial: '{name}' is not sampled. {suggestion(name, names)}")
-        point = self.space.centre.copy()
-        if not given.keys() >= {names[index] for index in self.moving}:
+        names = self.space.names
+        if not given.keys() >= set(names):
             # Rounded, so that the copy stored with the chain is the same number.
-            point[self.moving] = [
-                float(f"{x:.{_DIGITS}g}") for x in self.peak(start).point[self.moving]
-            ]
-            point = self.space.clipped(point)
-        return np.array([given.get(name, value) for name, value in zip(names, point, strict=True)])
+            best = [float(f"{value:.{_DIGITS}g}") for value in self.peak(start).point]
+            given = dict(zip(names, self.space.clipped(np.array(best)), strict=True)) | dict(given)
+        return np.array([given[name] for name in names])
 
     def _step(
         self, point: np.ndarray, index: int, size: float, fixed: BandPowers
@@ -105,23 +99,19 @@ class Setup:
         fixed = self.full.with_covariance_at(*model)
         sizes = np.minimum(np.sqrt(peak.covariance.diagonal()), 0.05 * space.widths)
         steps = {}
-        for index in self.moving:
+        for index in range(len(fiducial)):
             low, high = self._step(fiducial, index, sizes[index], fixed)
             change = fixed.whiten(fixed.residuals(*high) - fixed.residuals(*low))
             if np.linalg.norm(change) > _NO_EFFECT:
                 steps[space.names[index]] = (low, high)
-        check_parameters(parameters, list(steps), space.names)
+        _check_parameters(parameters, list(steps))
         order = [name for name in parameters or steps if name in steps]
         # The region in which the compression is used holds all but 1e-4 of a Gaussian posterior.
-        count = len(self.moving)
+        count = len(fiducial)
         radius = math.sqrt(count + 5 * math.sqrt(2 * count) + 7)
-        covariance = np.zeros_like(peak.covariance)
-        inner = np.ix_(self.moving, self.moving)
-        covariance[inner] = peak.covariance[inner]
         points = [
-            point
-            for scale, share in ((1.0, 3), (radius / math.sqrt(max(count, 1)) / 1.2, 2))
-            for point in space.around(peak.point, scale**2 * covariance, share * (count + 4))
+            *space.around(peak.point, peak.covariance, 2 * count + 10),
+            *space.around(peak.point, 0.7 * radius**2 / count * peak.covariance, 2 * count + 10),
         ]
         found = compress(
             self.full,
@@ -132,18 +122,16 @@ class Setup:
             extra_vectors=extra_vectors,
         )
         arrays = found._asdict() | {
-            "names": np.array([space.names[index] for index in self.moving], dtype=str),
+            "names": np.array(space.names, dtype=str),
             "order": np.array(order, dtype=str),
-            "fiducial": fiducial[self.moving],
-            "peak": peak.point[self.moving],
-            "to_region": np.linalg.inv(np.linalg.cholesky(peak.covariance[inner])) / radius,
+            "fiducial": fiducial,
+            "peak": peak.point,
+            "to_region": np.linalg.inv(np.linalg.cholesky(peak.covariance)) / radius,
         }
         return {name: np.asarray(value) for name, value in arrays.items()}
 
 
-def check_parameters(listed: list[str] | None, moving: list[str], sampled: list[str]) -> None:
-    for name in set(listed or ()) - set(sampled):
-        raise InputError(f"parameters: '{name}' is not sampled. {suggestion(name, sampled)}")
+def _check_parameters(listed: list[str] | None, moving: list[str]) -> None:
     if listed is not None and (missing := [name for name in moving if name not in listed]):
         raise InputError(
             f"{missing} are sampled and move the spectra, but are missing from 'parameters', and "

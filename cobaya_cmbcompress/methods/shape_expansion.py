@@ -23,8 +23,8 @@ from .summary import pixels_of
 
 _FLOOR = 0.003
 """The error of the surface itself, and of single precision."""
+_NEARLY = 1.0
 _EXCLUDED = 30.0
-"""Without pixels, a model that the tables cannot follow is rejected if it is this far down."""
 
 
 def _cubic_weights(u: float) -> tuple[float, float, float, float]:
@@ -48,10 +48,12 @@ class Expansion:
         self._count = len(self._basis["modes"])
         self._factors = monomials(self._count) + 1
         nodes = self._basis["log_amplitudes"]
-        self._first, self._step, self._cells = nodes[1], nodes[1] - nodes[0], len(nodes) - 3
-        self._first, self._step = float(self._first), float(self._step)
+        self._first, self._step = float(nodes[1]), float(nodes[1] - nodes[0])
+        self._cells = len(nodes) - 3
         self._stencils: dict[int, tuple[np.ndarray, np.ndarray] | None] = {}
         self.nodes = surface.nodes_within(16)
+        self.least = min(surface.curve(node).minimum for node in self.nodes)
+        """The least value on the surface."""
 
     def prepare(self, nodes: range) -> None:
         self.surface.prepare(nodes)
@@ -65,10 +67,9 @@ class Expansion:
         )
 
     def _stencil(self, node: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The coefficients of the four slopes around ``node``, and its weights for the errors."""
+        """The coefficients of the six slopes around ``node``, and its weights for the errors."""
         self._stencils[node] = None
-        curves = [self.surface.curve(n) for n in (node, node + 1, *self.nodes)]
-        if min(curve.minimum for curve in curves[:2]) < min(c.minimum for c in curves) + 50:
+        if min(self.surface.curve(n).minimum for n in (node, node + 1)) < self.least + 50:
             tables = [self._slope(node + offset) for offset in range(-2, 4)]
             coefficients = np.stack([table["coefficients"] for table in tables], axis=1)
             scales = np.maximum(tables[2]["errors"], tables[3]["errors"])
@@ -106,7 +107,6 @@ class Expansion:
         fourth, minor, beyond = stencil[1][cell].dot(c * c).tolist()
         a, b, d, e, f, g = series
         roughness = abs(a - 5 * b + 10 * (d - e) + 5 * f - g)
-        self.last = fourth, roughness, minor, beyond
         error = fourth**2 + math.sqrt(fourth * minor) / 6 + 2 * math.sqrt(beyond) + beyond
         return value + quintic(series, along_slope), error + roughness / 200 + _FLOOR
 
@@ -158,3 +158,21 @@ class ShapeExpansion(Method):
             errors[index] = share
             if sum(errors) <= self.tolerance:
                 return
+        self._without_pixels(values, errors)
+
+    def _without_pixels(self, values: list[float], errors: list[float]) -> None:
+        """Keep a value that the tables nearly hold, reject an excluded model, or else stop."""
+        if sum(errors) <= max(self.tolerance, _NEARLY):
+            return
+        rises = [value - each.least for value, each in zip(values, self.expansions, strict=True)]
+        worst = int(np.argmax(errors))
+        # Changing the shape can win back only part of what amplitude and slope have lost.
+        if (
+            sum(max(r - e, 0) if e < math.inf else r for r, e in zip(rises, errors, strict=True))
+            <= _EXCLUDED
+        ):
+            raise InputError(
+                f"the exported tables of {self.blocks[worst].label} cannot follow a model that "
+                "the data do not exclude. Narrow the prior, or use the original data set."
+            )
+        values[worst] = math.inf

@@ -19,12 +19,13 @@ from scipy import linalg
 from ..data.blocks import PixelBlock
 from ..data.cache import Arrays
 from .slope_grid import Surface
-from .summary import Summary
+from .summary import Summary, total_traces
 
 _MOST_MODES = 30
 CUBIC_MODES = 7
 _LEAST_SIGNAL_TO_NOISE = 3e-3
-_AMPLITUDES = 13
+_WIDEST_CELL = 0.4
+"""In ln A."""
 _RISE = 60.0
 """The amplitudes in the table reach this Δ."""
 _PROBES = 32
@@ -48,13 +49,14 @@ def basis_table(block: PixelBlock, surface: Surface) -> Arrays:
     strength, modes, projection = summary.spectral_modes(power_laws / 3)
     count = int(np.clip(np.sum(strength > _LEAST_SIGNAL_TO_NOISE), 1, _MOST_MODES))
     ends = np.array(summary.curve.interval(_RISE)) / summary.amplitude
-    low, high = np.log(np.clip(ends, math.exp(-2.2), math.exp(2.2))) + np.array([-0.3, 0.3])
-    step = (high - low) / (_AMPLITUDES - 3)
+    low, high = np.log(np.clip(ends, math.exp(-4), math.exp(3))) + np.array([-0.3, 0.3])
+    cells = max(math.ceil((high - low) / _WIDEST_CELL), 8)
     scale = math.exp(centre)
     return {
         "modes": modes[:count] / scale,
         "projection": projection[strength > 1e-3 * strength[count - 1]] * scale,
-        "log_amplitudes": centre + low + step * np.arange(-1, _AMPLITUDES - 1),
+        "log_amplitudes": centre + low + (high - low) * np.arange(-1, cells + 2) / cells,
+        "traces": modes[:count] @ total_traces(block) / scale,
         "centre": np.asarray(centre),
     }
 
@@ -111,7 +113,7 @@ def _strong_modes(
             np.r_[norm, data[weak:]],
         )
     matrices = np.array(list(signal.projections(vectors, basis["modes"])))
-    traces = basis["modes"] @ signal.traces(np.eye(len(vectors)))
+    traces = basis["traces"]
     return strength, data, matrices, traces - np.einsum("kii->k", matrices, dtype=float)
 
 

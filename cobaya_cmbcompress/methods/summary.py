@@ -40,17 +40,23 @@ def shape_curve(block: TabulatedBlock, name: str, shape: np.ndarray) -> Amplitud
     return AmplitudeCurve(block.table(name, build))
 
 
-def flat_window(block: TabulatedBlock) -> np.ndarray:
-    """The weight of each D_l in a model's flat band power: tr(N⁻¹W_l), summing to 1."""
+def total_traces(block: TabulatedBlock) -> np.ndarray:
+    """tr(N⁻¹W_l) for each l."""
 
     def build() -> Arrays:
         whitened = pixels_of(block).whitened
         traces = np.maximum(whitened.signal.traces(np.eye(len(whitened.data))), 0)
         if not traces.sum() > 0:
             raise InputError(f"{block.label} does not respond to the sky. Check its geometry.")
-        return {"weights": traces / traces.sum()}
+        return {"traces": traces}
 
-    return block.table("window", build)["weights"]
+    return block.table("window", build)["traces"]
+
+
+def flat_window(block: TabulatedBlock) -> np.ndarray:
+    """The weight of each D_l in a model's flat band power."""
+    traces = total_traces(block)
+    return traces / traces.sum()
 
 
 class Modes(NamedTuple):

@@ -4,6 +4,8 @@ theory:
 tolerance: 0.1
 # The most calls of the real code to spend. Default: 200, and 60 more for each parameter over six.
 max_calls:
+# Where the search for the peak begins, by parameter. Default: the centre of ref, else of the prior.
+start:
 # Where spectra are kept. Default: cobaya_cmbcompress in the user's cache folder.
 cache_dir:
 stop_at_error: true

@@ -65,8 +65,11 @@ class Interpolant:
         return inverse / inverse.diagonal()[:, None], 1 / np.abs(inverse.diagonal())
 
 
-def tuned(nodes: np.ndarray, values: np.ndarray, kernel: Kernel) -> Kernel:
-    """``kernel``, changed one setting at a time while the nodes predict one another better."""
+def tuned(nodes: np.ndarray, values: np.ndarray, kernel: Kernel) -> tuple[float, Kernel]:
+    """The least loss, and its kernel, from changing one setting of ``kernel`` at a time.
+
+    The loss is the mean logarithm of the squared error with which the nodes predict one another.
+    """
 
     def loss(trial: Kernel) -> float:
         errors = Interpolant(nodes, trial).left_out()[0] @ values
@@ -85,6 +88,6 @@ def tuned(nodes: np.ndarray, values: np.ndarray, kernel: Kernel) -> Kernel:
     best = loss(kernel)
     for setting in [-2, -1, *range(nodes.shape[1])] * 2:
         for trial in neighbours(kernel, setting):
-            if (value := loss(trial)) < best - 0.02:
+            if (value := loss(trial)) < best - 0.04:
                 kernel, best = trial, value
-    return kernel
+    return best, kernel

@@ -21,19 +21,21 @@ def allowed_error(rise: np.ndarray, tolerance: float) -> np.ndarray:
 
 
 class Frame(NamedTuple):
-    """Coordinates in which the posterior is roughly a unit Gaussian."""
+    """Coordinates in which the posterior has a width of about 1."""
 
     logarithmic: np.ndarray
     origin: np.ndarray
     whitening: np.ndarray
 
     @classmethod
-    def about(cls, peak: np.ndarray, covariance: np.ndarray, lower: np.ndarray) -> Frame:
+    def choices(cls, peak: np.ndarray, covariance: np.ndarray, lower: np.ndarray) -> list[Frame]:
+        """Along the posterior's axes, which suits a tight one; and along the parameters' own."""
         errors = np.sqrt(covariance.diagonal())
         logarithmic = (lower > 0) & (errors > 0.05 * peak)
+        origin = np.log(peak, out=peak.copy(), where=logarithmic)
+        scaling = np.diag(np.where(logarithmic, peak, 1) / errors)
         values, axes = np.linalg.eigh(covariance / np.outer(errors, errors))
-        whitening = axes / np.sqrt(values) * (np.where(logarithmic, peak, 1) / errors)[:, None]
-        return cls(logarithmic, np.log(peak, out=peak.copy(), where=logarithmic), whitening)
+        return [cls(logarithmic, origin, each) for each in (scaling @ axes / values**0.5, scaling)]
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         warped = np.log(np.abs(points), out=points.copy(), where=self.logarithmic)
@@ -62,8 +64,7 @@ class Library:
         self.codec = Codec(example)
         self._centre = self.codec.encode(example)
         self._failed = self.frame(arrays["failed"]) * kernel.scales
-        self._ranges = list(zip(arrays["inputs"].min(0), arrays["inputs"].max(0), strict=True))
-        self._ranges = [(float(low), float(high)) for low, high in self._ranges]
+        self._ranges = np.transpose([arrays["inputs"].min(0), arrays["inputs"].max(0)]).tolist()
 
     def assess(self, points: np.ndarray) -> Verdict:
         places = self.frame(points)

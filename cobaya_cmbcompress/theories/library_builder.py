@@ -15,15 +15,17 @@ import numpy as np
 from scipy import optimize
 
 from ..data.cache import Arrays
+from ..errors import InputError
 from ..host.best_fit import Score, best_fit
 from ..host.outputs import Codec, Outputs
-from ..host.space import Space
+from ..host.space import Space, normal_draws
 from ..host.theory_code import TheoryCode, has_negative_density
 from .interpolant import Interpolant, Kernel, quadratic_terms, tuned
 from .library import Frame, Library, allowed_error
 
 _BATCH = 8
 """Fixed, so that the nodes do not depend on the number of cores."""
+_PROBES = 6
 _WALKERS = 400
 _PROPOSALS = 12_000
 _TEMPERATURE = 1.5
@@ -39,19 +41,23 @@ class Node(NamedTuple):
 
 
 class Builder:
-    def __init__(self, space: Space, code: TheoryCode, judge: Score, tolerance: float) -> None:
+    def __init__(
+        self, space: Space, code: TheoryCode, judge: Score, tolerance: float, start: np.ndarray
+    ) -> None:
         self.space, self.code, self.judge, self.tolerance = space, code, judge, tolerance
         self.slow = space.feeding(code.recipe.varied)
         self.spent = 0
-        self.fit = best_fit(space, space.centre, self.slow, self._evaluate, judge)
+        self.fit = best_fit(space, start, self.slow, self._evaluate, judge)
         self._covariance = self.fit.covariance[np.ix_(self.slow, self.slow)]
-        self.frame = Frame.about(
-            self.fit.point[self.slow], self._covariance, space.lower[self.slow]
-        )
+        lower = space.lower[self.slow]
+        self._frames = Frame.choices(self.fit.point[self.slow], self._covariance, lower)
+        self._kernels = [Kernel(np.full(len(self.slow), 0.1))] * len(self._frames)
         self.codec = Codec(self.fit.outputs)
-        self.kernel = Kernel(np.full(len(self.slow), 0.1))
         self.nodes = [Node(self.fit.point, self.fit.outputs, self.fit.value)]
         self.failed: list[np.ndarray] = []
+        self._probes: list[tuple[np.ndarray, np.ndarray]] = []
+        """Points all over the posterior, each with its encoded outputs."""
+        self._responses: list[list[float]] = []
 
     def _evaluate(self, points: Sequence[np.ndarray]) -> list[Outputs | None]:
         self.spent += len(points)
@@ -109,17 +115,34 @@ class Builder:
         error = abs(up - node.value) + 2 * math.sqrt(abs(up + down - 2 * node.value) / 2)
         return min(error, 1e6) if error == error else 1e6
 
+    def _response(self, change: np.ndarray) -> list[float]:
+        """The derivative of −2 ln L along this change of the encoded outputs, at each probe."""
+        step = 1e-4 / max(np.sqrt(np.mean(change**2)), 1e-30)
+        pairs = [
+            [self.judge(point, self.codec.decode(encoded + s * change)) for s in (step, -step)]
+            for point, encoded in self._probes
+        ]
+        return [(up - down) / (2 * step) if up + down < math.inf else 0.0 for up, down in pairs]
+
     def _library(self) -> Library:
         points = np.array([node.point[self.slow] for node in self.nodes])
         encoded = np.array([self.codec.encode(node.outputs) for node in self.nodes])
         values = np.nan_to_num(encoded - encoded[0])
-        weighted = values * self.codec.weights()
-        sketch = weighted @ np.random.default_rng(0).standard_normal((values.shape[1], 24))
-        self.kernel = tuned(self.frame(points), sketch, self.kernel)
-        to_errors, variance = Interpolant(self.frame(points), self.kernel).left_out()
-        errors = [self._error(*pair) for pair in zip(self.nodes, -to_errors @ values, strict=True)]
+        self._responses += [self._response(change) for change in values[len(self._responses) :]]
+        responses = np.array(self._responses)
+        trials = [
+            tuned(f(points), responses, k) for f, k in zip(self._frames, self._kernels, strict=True)
+        ]
+        self._kernels = [kernel for _, kernel in trials]
+        choice = int(np.argmin([loss for loss, _ in trials]))
+        frame, kernel = self._frames[choice], self._kernels[choice]
+        to_errors, variance = Interpolant(frame(points), kernel).left_out()
+        errors = np.maximum(
+            [self._error(*pair) for pair in zip(self.nodes, -to_errors @ values, strict=True)],
+            2 * np.sqrt(np.mean((to_errors @ responses) ** 2, axis=1)),
+        )
         scores = np.array([node.value for node in self.nodes])
-        arrays = self.frame._asdict() | self.kernel._asdict()
+        arrays = frame._asdict() | kernel._asdict()
         arrays |= {f"peak/{name}": each for name, each in self.fit.outputs.items()}
         arrays |= {
             "points": points,
@@ -135,7 +158,7 @@ class Builder:
 
     def _proposals(self, library: Library) -> np.ndarray:
         """Points that a Metropolis chain on the interpolated posterior would propose."""
-        rng, size = np.random.default_rng(0), len(self.slow)
+        rng, size = np.random.default_rng(len(self.nodes)), len(self.slow)
         lower, upper = self.space.lower[self.slow], self.space.upper[self.slow]
         rises = library.arrays["rises"]
         good = np.argsort(rises)[: max(np.sum(rises < 4 * size + 10), size + 2)]
@@ -179,10 +202,11 @@ class Builder:
                 chosen.append(self._pushed(points[beyond[:, side].argmax()]))
         urgency = np.maximum(verdict.excess, 2 * verdict.doubt)[missed][:2000]
         points = points[:2000]
-        before = library.interpolant.weights(self.frame(points))[2] if len(points) else urgency
+        places, kernel = library.frame(points), library.interpolant.kernel
+        before = library.interpolant.weights(places)[2] if len(points) else urgency
         while len(chosen) < _BATCH and len(points):
-            known = np.vstack([library.arrays["points"], *chosen])
-            after = Interpolant(self.frame(known), self.kernel).weights(self.frame(points))[2]
+            known = library.frame(np.vstack([library.arrays["points"], *chosen]))
+            after = Interpolant(known, kernel).weights(places)[2]
             remaining = urgency * np.sqrt(after / before)
             if chosen and remaining.max() < 0.7:
                 break
@@ -196,28 +220,48 @@ class Builder:
         further = self.space.clipped(self._whole(further[None]))[:, self.slow]
         return point if self.failed or np.isnan(self._inputs(further)).any() else further[0]
 
-    def build(self, max_calls: int) -> Arrays:
+    def _begin(self) -> None:
+        """Nodes over twice the posterior's width: enough to fix a quadratic, and to test it."""
         count = quadratic_terms(len(self.slow)) + 2 * len(self.slow) + 2
-        first = self.space.around(self.fit.point, 4 * self.fit.covariance, 3 * count)[:, self.slow]
-        self._add(first[np.isfinite(self._inputs(first)[:, 0])][:count])
-        checks: list[tuple[float, float]] = []
+        draws = self.space.around(self.fit.point, 4 * self.fit.covariance, 3 * count)
+        draws = draws[np.isfinite(self._inputs(draws[:, self.slow])[:, 0])][:count]
+        self._add(draws[:, self.slow])
+        if len(self.nodes) < quadratic_terms(len(self.slow)) + 2:
+            raise InputError(
+                f"the theory has a model at only {len(self.nodes)} of {count} points around the "
+                f"best fit, {self.space.inputs(self.fit.point)}. Narrow the prior to where it "
+                "works, or use the theory directly."
+            )
+        # Probes take the other parameters off their best, where errors in the spectra cost more.
+        errors = np.sqrt(1 / np.linalg.inv(self.fit.covariance).diagonal())
+        errors[self.slow] = 0
+        nearest = sorted(self.nodes, key=lambda node: node.value)[: count // 2 + 1][-_PROBES:]
+        for node, draw in zip(nearest, normal_draws(_PROBES, len(errors)), strict=False):
+            point = self.space.clipped(node.point + 2 * errors * draw)
+            self._probes.append((point, self.codec.encode(node.outputs)))
+
+    def build(self, max_calls: int) -> Arrays:
+        self._begin()
         while True:
             library = self._library()
             batch, misses = self._next_nodes(library)
-            if (misses < _MISSES and checks) or self.spent + _BATCH > max_calls:
-                break
-            if not len(batch):  # so that even a library that starts well is tested on fresh points
-                batch = self._proposals(library)[:_BATCH]
-                batch = batch[np.isfinite(self._inputs(batch)[:, 0])]
-            added = self._add(batch)
-            checks += [self._check(library, node) for node in added] or [(0.0, 0.0)]
-            # A fresh node that errs more than the library expected calls for another round.
-        self.checks = checks
-        return library.arrays | {"misses": np.asarray(misses), "spent": np.asarray(self.spent)}
+            last = self.spent + 2 * _BATCH > max_calls
+            if misses < _MISSES or last:  # test it where a chain would be, on points it never saw
+                batch = self._proposals(library)[: 4 * _BATCH]
+                batch = batch[np.isfinite(self._inputs(batch)[:, 0])][:_BATCH]
+                surprise = max([self._check(library, node) for node in self._add(batch)] or [0])
+                if surprise <= 1 or last:
+                    break
+            else:
+                self._add(batch)
+        report = {"misses": misses, "spent": self.spent, "fresh": surprise}
+        if surprise > 1:  # out of calls, and its estimates were too hopeful: trust them less
+            report["roughness"] = library.arrays["roughness"] * (2 * surprise) ** 2
+        return library.arrays | {name: np.asarray(value) for name, value in report.items()}
 
-    def _check(self, library: Library, node: Node) -> tuple[float, float]:
-        """A new node's real error and its predicted one, each over the allowed error."""
+    def _check(self, library: Library, node: Node) -> float:
+        """The error at a point that the library was not fitted to, over the allowed error."""
         verdict = library.assess(node.point[None, self.slow])
         error = abs(self.judge(node.point, library.decode(verdict.weights[0])) - node.value)
-        rise = node.value - min(each.value for each in self.nodes)
-        return error / float(allowed_error(np.asarray(rise), self.tolerance)), verdict.excess[0]
+        rise = np.asarray(node.value - min(each.value for each in self.nodes))
+        return error / float(allowed_error(rise, self.tolerance)) * (verdict.excess[0] <= 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from cobaya.theory import Provider
 from pydantic import Field
 
 from ..data.cache import Arrays, Cache
-from ..data.schema import Positive, Strict, Whole, optional, required
+from ..data.schema import Number, Positive, Strict, Whole, optional, required
 from ..errors import InputError, validated
 from ..host.command import Info, reported, run_info
 from ..host.outputs import Outputs
@@ -33,14 +34,15 @@ class _Options(Strict):
         "the theory to interpolate, such as {camb: {extra_args: ...}}"
     )
     tolerance: Positive = required("a positive number")
-    max_calls: Annotated[Whole, Field(ge=20)] | None = optional("a whole number, 20 or more")
+    max_calls: Annotated[Whole, Field(ge=40)] | None = optional("a whole number, 40 or more")
+    start: dict[str, Number] | None = optional("a mapping from parameter to value")
     cache_dir: Path | None = optional("a folder")
 
 
 class SpectrumLibrary(SpectraTheory):
     """Interpolates another theory's Cl, and calls it wherever that has not been validated."""
 
-    _at_resume_prefer_new = ["version", "cache_dir", "max_calls"]  # noqa: RUF012
+    _at_resume_prefer_new = ["version", "cache_dir", "max_calls", "start"]  # noqa: RUF012
 
     def initialize(self) -> None:
         super().initialize()
@@ -75,9 +77,8 @@ class SpectrumLibrary(SpectraTheory):
             derived=sorted({*self.output_params, *listed}),
             packages_path=self.packages_path,
         )
-        self.code = TheoryCode(
-            recipe, Cache.at(self._options.cache_dir), space.inputs(space.centre)
-        )
+        example = space.inputs(space.centre)
+        self.code = TheoryCode(recipe, Cache.at(self._options.cache_dir), example)
         self._slow = [space.names[index] for index in space.feeding(recipe.varied)]
         with reported(self.log):
             if len(self._slow) > _MOST_PARAMETERS:
@@ -98,33 +99,39 @@ class SpectrumLibrary(SpectraTheory):
             name: [entry.get(key) for key in ("prior", "value")]
             for name, entry in space.params.items()
         }
+        start = space.point(options.start or {}, "start")
         # A function's address says nothing of what it does, so its values stand for it.
-        samples = [
-            space.inputs(point)
-            for point, _ in zip(space.starts(space.centre), range(4), strict=False)
-        ]
-        posterior = (
+        samples = [space.inputs(point) for point in islice(space.starts(start), 4)]
+        posterior = (info.get("prior") or {}, judging_entries(info["likelihood"]))
+        key = (
+            self.code.key,
+            space.names,
             definitions,
             samples,
-            info.get("prior") or {},
-            judging_entries(info["likelihood"]),
+            posterior,
+            options.tolerance,
+            budget,
         )
-        key = (self.code.key, space.names, posterior, options.tolerance, budget)
 
         def build() -> Arrays:
             self.log.info("Building a library over %s.", ", ".join(self._slow))
             judge = Judge(info, self.get_name(), space, self.code.recipe)
             with self.code.working("Spectrum library", spread):
-                self.builder = Builder(space, self.code, judge, options.tolerance)
-                return self.builder.build(budget)
+                return Builder(space, self.code, judge, options.tolerance, start).build(budget)
 
         return cache.get("library", key, build)
 
     def _describe(self, arrays: Arrays) -> None:
-        message = (
-            "%d nodes from %d calls. About %.2f%% of a chain's points will need the real code."
+        self.mpi_info(
+            "%d nodes from %d calls. On fresh points it used at most %.0f%% of its tolerance. "
+            "About %.2f%% of a chain's points will need the real code.",
+            *(
+                len(arrays["points"]),
+                arrays["spent"],
+                100 * arrays["fresh"],
+                100 * arrays["misses"],
+            ),
         )
-        self.mpi_info(message, len(arrays["points"]), arrays["spent"], 100 * arrays["misses"])
         if arrays["misses"] > 0.01:
             self.mpi_warning("That is slow. Raise 'max_calls' or 'tolerance', or narrow the prior.")
         derived = zip(self.code.recipe.derived, arrays["peak/derived"], strict=True)

@@ -1,0 +1,81 @@
+"""Saving a method's tables as one file that works without the pixels."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from pathlib import Path
+
+from .._version import __version__
+from ..data.blocks import Block, ExportedBlock, TabulatedBlock
+from ..data.datasets import Source, open_datasets
+from ..data.exported import Export, write_export
+from ..errors import InputError
+from ..likelihoods import CLASSES
+from ..likelihoods.base import CMBLikelihood
+from ..likelihoods.options import Options
+from .runs import Run, RunSource, Variant
+
+
+def _without_pixels(likelihood: CMBLikelihood) -> list[Block]:
+    """The method's blocks, with just the tables that it reads."""
+    likelihood.method.complete_tables()
+    blocks = list(likelihood.method.blocks)
+    for index, block in enumerate(blocks):
+        if isinstance(block, TabulatedBlock):
+            (data_digest,) = block.fingerprints
+            blocks[index] = ExportedBlock(
+                dataset=block.dataset,
+                name=block.name,
+                simulated=block.simulated,
+                layout=block.multipoles,
+                tables=block.used_tables,
+                data_digest=str(data_digest),
+                method=type(likelihood).__name__,
+            )
+    if any(isinstance(block, ExportedBlock) for block in blocks):
+        likelihood.on_blocks(blocks).method.complete_tables()
+    return blocks
+
+
+def export(
+    source: RunSource,
+    output: Source,
+    method: str | None = None,
+    *,
+    entry: str | None = None,
+    force: bool = False,
+) -> Path:
+    """Write the tables of ``method`` (default: the input's own class) to the ``.npz`` ``output``."""
+    path, run = Path(output), Run(source, entry)
+    (variant,) = run.variants([method or run.own.name])
+    if variant.name == "Pixel":
+        raise InputError("Pixel has no tables without its pixels. Choose --method ShapeExpansion.")
+    if path.suffix != ".npz":
+        raise InputError(f"name the exported file with .npz, as in {path.with_suffix('.npz')}.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists. Choose another name, or overwrite it with --force.")
+    likelihood: CMBLikelihood = _likelihood(run, variant)
+    options = Options.of(run.entry_for(variant))
+    descriptions = {
+        each.name: next((d.description for d in each.descriptors.values()), "")
+        for each in open_datasets(options.dataset, run.packages_path)
+    }
+    provenance = {
+        "package_version": __version__,
+        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "datasets": descriptions,
+        "data_digest": options.digest(run.packages_path),
+        "options": options.model_dump(
+            include={*likelihood._own_options, "blocks"}, exclude_none=True
+        ),
+    }
+    compression = getattr(likelihood, "compression", {})
+    write_export(path, Export(variant.name, _without_pixels(likelihood), provenance, compression))
+    return path
+
+
+def _likelihood(run: Run, variant: Variant) -> CMBLikelihood:
+    if variant.name == "MOPED":
+        return run.model(variant).likelihood[run.entry]
+    entry = {k: v for k, v in run.entry_for(variant).items() if k in Options.model_fields}
+    return CLASSES[variant.name](entry, name=run.entry, packages_path=run.packages_path)

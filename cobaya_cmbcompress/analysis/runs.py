@@ -1,0 +1,149 @@
+"""A Cobaya input, and its variants with another likelihood class."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+from cobaya.model import Model
+from cobaya.tools import deepcopy_where_possible, resolve_packages_path
+from cobaya.yaml import InputSyntaxError, yaml_load
+
+from ..data.blocks import Block, ExportedBlock, SpectrumBlock
+from ..data.datasets import Source, open_datasets
+from ..errors import InputError, suggestion
+from ..host.command import Info
+from ..host.theory_code import build_model
+from ..likelihoods import CLASSES
+from ..likelihoods.base import class_of
+from ..likelihoods.options import Options
+from .examples import located
+from .report import simulated_note
+
+RunSource = Source | Mapping[str, Any]
+"""The path of a Cobaya input, or the input itself."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A class and some of its options, written ``FlatBand:form=two_sided``."""
+
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str) -> Variant:
+        name, *settings = text.removeprefix("cobaya_cmbcompress.").split(":", 1)
+        if name not in CLASSES:
+            raise InputError(f"there is no method '{name}'. {suggestion(name, CLASSES)}")
+        try:
+            mapping = "".join(settings).replace(":", ",").replace("=", ": ")
+            options = yaml_load(f"{{{mapping}}}")
+        except InputSyntaxError:
+            options = {"": None}
+        if None in options.values():
+            raise InputError(f"cannot read '{text}'. Write it as Class:option=value,option=value.")
+        for key in options.keys() - Options.model_fields.keys():
+            raise InputError(
+                f"{text}: unknown option. {suggestion(str(key), Options.model_fields)}"
+            )
+        return cls(name, options)
+
+    @property
+    def label(self) -> str:
+        settings = ",".join(f"{key}={value}" for key, value in self.options.items())
+        return f"{self.name}:{settings}" if settings else self.name
+
+
+def load_input(source: RunSource) -> Info:
+    if isinstance(source, Mapping):
+        return deepcopy_where_possible(dict(source))
+    path = located(source)
+    try:
+        info = yaml_load(path.read_text(encoding="utf-8-sig"), file_name=str(path))
+    except (OSError, ValueError, InputSyntaxError, yaml.YAMLError) as error:
+        raise InputError(f"cannot read the Cobaya input {source}: {error}") from None
+    if not isinstance(info, dict) or not isinstance(info.get("likelihood"), dict):
+        raise InputError(f"{source} is not a Cobaya input: it has no 'likelihood' block.")
+    return info
+
+
+def our_entries(info: Info) -> list[str]:
+    return [name for name, entry in info["likelihood"].items() if class_of(name, entry or {})]
+
+
+def simulated_sets(info: Info) -> list[str]:
+    """The names of the simulated data sets that an input uses."""
+    return [
+        each.name
+        for name in our_entries(info)
+        for each in open_datasets(
+            Options.of(info["likelihood"][name]).dataset, resolve_packages_path(info)
+        )
+        if each.is_simulated()
+    ]
+
+
+class Run:
+    """``entry`` names the likelihood to swap, where the input has several of ours."""
+
+    def __init__(self, source: RunSource, entry: str | None = None) -> None:
+        self.info = load_input(source)
+        ours = our_entries(self.info)
+        if not ours:
+            raise InputError("no likelihood in this input has a cobaya_cmbcompress class.")
+        if entry is None and len(ours) > 1:
+            raise InputError(f"say which likelihood to swap with --entry: {', '.join(ours)}.")
+        if entry not in (None, *ours):
+            raise InputError(f"there is no entry '{entry}' to swap. {suggestion(str(entry), ours)}")
+        self.entry = entry or ours[0]
+        self._given = self.info["likelihood"][self.entry] or {}
+        self.packages_path: str | None = resolve_packages_path(self.info)
+        self.blocks: list[Block] = Options.of(self._given).load_blocks(self.packages_path)
+        self.note = simulated_note(simulated_sets(self.info))
+
+    @property
+    def own(self) -> Variant:
+        """The class that the input itself names."""
+        found = class_of(self.entry, self._given)
+        assert found is not None
+        return Variant(found.__name__)
+
+    def variants(self, methods: Sequence[str] | None) -> list[Variant]:
+        """The ``methods``; by default every class that suits the data, the most exact first."""
+        if methods is None:
+            methods = list(CLASSES)
+            if any(isinstance(block, SpectrumBlock) for block in self.blocks):
+                methods = ["BandPowers", "MOPED", "FlatBand"]
+            if any(isinstance(block, ExportedBlock) for block in self.blocks):
+                methods = [self.own.name]
+        variants = [Variant.parse(text) for text in methods]
+        for index, variant in enumerate(variants):
+            if variant in variants[:index]:
+                raise InputError(f"the method {variant.label} is listed twice. Keep one.")
+            Options.of(self.entry_for(variant))
+        return variants
+
+    @property
+    def quick(self) -> Variant:
+        """The method that is quickest to set up on these data."""
+        exported = any(isinstance(block, ExportedBlock) for block in self.blocks)
+        return self.own if exported else Variant("FlatBand", {"form": "two_sided"})
+
+    def entry_for(self, variant: Variant) -> Info:
+        entry = {key: value for key, value in self._given.items() if key != "external"}
+        if variant.name != self.own.name:  # each class reads these in its own way
+            entry = {
+                key: value for key, value in entry.items() if key not in ("tolerance", "speed")
+            }
+        return entry | {"class": f"cobaya_cmbcompress.{variant.name}"} | variant.options
+
+    def input_for(self, variant: Variant) -> Info:
+        info = deepcopy_where_possible(self.info)
+        info["likelihood"][self.entry] = self.entry_for(variant)
+        return info
+
+    def model(self, variant: Variant) -> Model:
+        return build_model(self.input_for(variant), self.packages_path)

@@ -1,0 +1,109 @@
+"""Any method's −2 ln L on one set of points, whose spectra are computed once."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ..data.spectra import Spectra
+from ..errors import InputError, suggestion
+from ..host.space import Space
+from ..host.theory_code import full_input
+from ..likelihoods.base import CMBLikelihood
+from .runs import Run, Variant
+
+Axes = Mapping[str, Sequence[float] | np.ndarray]
+"""The values on a grid of each parameter named."""
+_MOST_POINTS = 300_000
+_USUAL_POINTS = 2500
+
+
+class Grid:
+    """Parameters without ``axes`` get even steps over their priors, to make some 2500 points."""
+
+    def __init__(self, run: Run, axes: Axes | None = None) -> None:
+        self.space, axes = Space(full_input(run.info)), axes or {}
+        names = self.space.names
+        for name in axes.keys() - set(names):
+            raise InputError(f"'{name}' is not a sampled parameter. {suggestion(name, names)}")
+        free = len(names) - len(axes)
+        if free > 4:
+            raise InputError(f"a grid over {free} parameters is too coarse. Give axes, or a chain.")
+        steps = min(41, round(_USUAL_POINTS ** (1 / max(len(names), 1))))
+        ends = self.space.clipped(self.space.medians + np.outer([-0.75, 0.75], self.space.widths))
+        self.axes = [
+            np.asarray(axes.get(name, np.linspace(low, high, steps)), dtype=float)
+            for name, low, high in zip(names, *ends, strict=True)
+        ]
+        self.shape = tuple(map(len, self.axes))
+        if not 0 < math.prod(self.shape) <= _MOST_POINTS:
+            raise InputError(
+                f"a grid takes 1 to {_MOST_POINTS:,} points, not {math.prod(self.shape):,}."
+            )
+        self.points = np.stack(np.meshgrid(*self.axes, indexing="ij"), -1).reshape(-1, len(names))
+
+
+class Values(NamedTuple):
+    chi2: np.ndarray
+    """Infinite where the prior or the theory has no model."""
+    by_block: dict[str, np.ndarray]
+    seconds: float
+    """The mean time of a call."""
+
+
+class Survey:
+    def __init__(self, run: Run, points: np.ndarray, quick: Variant) -> None:
+        """``quick`` is any method for these data: its model supplies the spectra."""
+        self.run, self.points = run, points
+        model = run.model(quick)
+        self.names = list(model.parameterization.sampled_params())
+        self.labels = model.parameterization.labels()
+        own = model.likelihood[run.entry]
+        self._likelihoods = {quick.label: own}
+        lmax, place = own.get_requirements()["Cl"], list(model.likelihood).index(run.entry)
+        self.rest = np.full(len(points), math.inf)
+        """−2 ln of the prior and of the other likelihoods."""
+        self.models: dict[int, tuple[Spectra, dict[str, float]]] = {}
+        for index, point in enumerate(tqdm(points, "Spectra", leave=False, disable=None, delay=1)):
+            posterior = model.logposterior(point, return_derived=False)
+            others = [each for i, each in enumerate(posterior.loglikes) if i != place]
+            if np.isfinite(posterior.loglikes).any():
+                self.rest[index] = -2 * (sum(posterior.logpriors) + sum(others))
+                held = model.provider.get_Cl(ell_factor=True, units="FIRASmuK2")
+                spectra = {name: np.array(held[name]) for name in lmax}
+                self.models[index] = (spectra, dict(model.provider.params))
+        if not self.models:
+            raise InputError("the prior and the theory have no model at any of these points.")
+
+    def likelihood(self, variant: Variant) -> CMBLikelihood:
+        if variant.label not in self._likelihoods:
+            self._likelihoods[variant.label] = self.run.model(variant).likelihood[self.run.entry]
+        return self._likelihoods[variant.label]
+
+    def evaluate(self, variant: Variant, *, by_block: bool = False) -> Values:
+        return self.evaluate_with(self.likelihood(variant), by_block=by_block)
+
+    def evaluate_with(self, likelihood: CMBLikelihood, *, by_block: bool = False) -> Values:
+        chi2 = np.full(len(self.points), math.inf)
+        seconds = np.zeros(len(self.points))
+        blocks: dict[str, np.ndarray] = {}
+        title = type(likelihood).__name__
+        for index, (spectra, params) in tqdm(
+            self.models.items(), title, leave=False, disable=None, delay=1
+        ):
+            start = time.perf_counter()
+            chi2[index] = likelihood.chi2(spectra, params)
+            seconds[index] = time.perf_counter() - start
+            if by_block:
+                terms = likelihood.method.chi2_by_block(spectra, likelihood.gains(spectra, params))
+                for label, term in terms.items():
+                    blocks.setdefault(label, np.full(len(chi2), math.inf))[index] = term
+        # A chain spends its time near the peak; and a first call may load tables.
+        total = chi2 + self.rest
+        near = np.flatnonzero(total <= total.min() + 16)
+        return Values(chi2, blocks, float(seconds[near[len(near) > 1 :]].mean()))

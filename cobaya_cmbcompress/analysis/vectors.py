@@ -1,0 +1,49 @@
+"""MOPED's weighting vectors (Gupta & Heavens 2002, Fig. 1)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..data.datasets import Source
+from ..methods import MOPED
+from .report import Report, new_figure, plain, style
+from .runs import Run, RunSource, Variant
+
+
+def draw_vectors(method: MOPED, names: Sequence[str], title: str) -> Figure:
+    """One panel a vector: its weight on each band, times that band's error."""
+    full, vectors = method.full, method.compression.vectors
+    windows = abs(full.binning.windows)
+    ell = windows @ full.multipoles.ell / windows.sum(axis=1)
+    sigma = np.sqrt(np.concatenate([block.variances for block in full.bands]))
+    figure = new_figure(6, 0.9 + 1.1 * len(vectors), title)
+    plots = figure.subplots(len(vectors), sharex=True, squeeze=False)[:, 0]
+    for number, (plot, vector) in enumerate(zip(plots, vectors, strict=True)):
+        for index, (name, part) in enumerate(full.multipoles.slices.items()):
+            bands = np.flatnonzero(windows[:, part].sum(axis=1))
+            bands = bands[np.argsort(ell[bands])]
+            line = {"color": style(index)["color"], "linewidth": 0.9, "label": name.upper()}
+            plot.plot(ell[bands], (vector * sigma)[bands], "-" if len(bands) > 30 else ".-", **line)
+        plot.set_ylabel(plain(names[number]) if number < len(names) else "extra")
+    plots[0].legend(frameon=False, fontsize=7, ncols=3)
+    plots[-1].set_xlabel(r"Multipole $\ell$")
+    return figure
+
+
+def plot_vectors(
+    source: RunSource, *, entry: str | None = None, output: Source | None = None
+) -> Report:
+    """The vectors that MOPED uses in this run."""
+    run = Run(source, entry)
+    likelihood = run.model(Variant("MOPED")).likelihood[run.entry]
+    arrays = likelihood.compression
+    rows = [
+        {"parameter": n, "fiducial": x}
+        for n, x in zip(arrays["names"].tolist(), arrays["fiducial"].tolist(), strict=True)
+    ]
+    figure = draw_vectors(likelihood.method, arrays["order"].tolist(), run.note)
+    note = f"{len(arrays['vectors'])} vectors; their error in χ² is {arrays['error']:.3f} rms."
+    return Report({"fiducial": rows}, {"vectors": figure}, [run.note, note]).save(output)
