@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import joblib
 import numpy as np
+from tqdm import tqdm
 from cobaya.yaml import yaml_dump, yaml_load
 
-from ..data.blocks import PixelBlock
-from ..data.cache import digest
+from .. import methods as block_methods
+from ..data.blocks import Block, PixelBlock
+from ..likelihoods.options import Options
+from ..data.cache import Cache, digest
 from ..data.datasets import Source
 from ..errors import InputError
 from ..host.command import Info
@@ -59,9 +64,7 @@ def compare(
         exact = next((each for each in variants if each.name == "Pixel"), exact)
         carrier = next((each for each in variants if each.name == "ShapeExpansion"), carrier)
         variants = [carrier, *(each for each in variants if each not in (exact, carrier))]
-    for block in run.blocks:
-        if not isinstance(block, PixelBlock) or not run.entry_for(exact).get("free_lmax"):
-            check_fit(block)
+    _prepare_tables(run, variants, cores)
     _start_from_library(run)
     jobs = [_job(run, variant, folder, force) for variant in variants]
     roots, labels = [job.root for job in jobs], [job.label for job in jobs]
@@ -69,9 +72,35 @@ def compare(
         jobs[0].then = partial(_reweighting, run, exact, jobs[0].root, burn_in)
         roots.insert(0, Path(f"{jobs[0].root}.post.{_SUFFIX}"))
         labels.insert(0, f"{exact.label} (reweighted)")
-    del run.blocks[:]  # the chains need the memory
     run_jobs(jobs, cores)
     return compare_chains(roots, labels=labels, entry=run.entry, output=folder, burn_in=burn_in)
+
+
+def _block_tables(block: Block, names: set[str]) -> None:
+    check_fit(block)
+    if isinstance(block, PixelBlock):
+        for name in names:
+            getattr(block_methods, name)([block])
+
+
+def _prepare_tables(run: Run, variants: list[Variant], cores: int | None) -> None:
+    """Make every chain's tables, one block a core, so that no two chains make the same one."""
+    options = [Options.of(run.entry_for(variant)) for variant in variants]
+    if len(run.blocks) < 2 or any(each.free_lmax for each in options):
+        return
+    names = {"BandPowers" if variant.name == "MOPED" else variant.name for variant in variants}
+    names |= {"Pixel"} if "ShapeExpansion" in names else set()
+
+    def build() -> dict[str, bool]:
+        print("Preparing tables. This is done once.", file=sys.stderr)
+        blocks = sorted(run.blocks, key=lambda block: -getattr(block, "memory_bytes", 0))
+        pool = joblib.Parallel(cores or joblib.cpu_count(), return_as="generator_unordered", batch_size=1)
+        done = pool(joblib.delayed(_block_tables)(block, names) for block in blocks)
+        return {"done": all(True for _ in tqdm(done, "Blocks", len(blocks), leave=False, disable=None))}
+
+    if any(isinstance(block, PixelBlock) for block in run.blocks):
+        key = ([block.key for block in run.blocks], sorted(names))
+        Cache.at(options[0].cache_dir).get("prepared", key, build)
 
 
 def _start_from_library(run: Run) -> None:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from ..data.datasets import Source
 from ..errors import InputError
+from ..host.space import quiet
 from .jobs import logged_seconds
 from .report import Report, Row, plain, simulated_note, style
 from .runs import Run, our_entries, simulated_sets
@@ -60,7 +61,8 @@ def compare_chains(
             rows.append(
                 row | {"R-1": r_minus_1, "converged": converged, "ms_per_call": 1e3 * seconds}
             )
-    figure = _triangle(chains, labels, names, note)
+    with quiet():
+        figure = _triangle(chains, labels, names, note)
     return Report({"summary": rows}, {"triangle": figure}, notes).save(output)
 
 
@@ -75,7 +77,8 @@ def _seconds_per_call(chain: Chain, entry: str | None) -> float:
                 return seconds
             run = Run(chain.info, name)
             rows = chain.thinned(_TIMED_SAMPLES)[0]
-            return Survey(run, chain.values(chain.sampled)[rows], run.own).evaluate(run.own).seconds
+            survey = Survey(run, chain.values(chain.sampled)[rows], run.own)
+            return min(survey.evaluate(run.own).seconds for _ in ("warming up", "timed"))
     return math.nan
 
 

@@ -15,6 +15,7 @@ from scipy import linalg
 from ..data.datasets import Source
 from ..errors import InputError
 from ..host.command import Info
+from ..host.space import quiet
 
 BURN_IN = 0.3
 _BATCHES = 20
@@ -42,7 +43,8 @@ class Chain:
         chains.print_load_details = False
         try:
             settings = {"ignore_rows": burn_in * is_raw}
-            samples = loadMCSamples(str(root.absolute()), no_cache=True, settings=settings)
+            with quiet():
+                samples = loadMCSamples(str(root.absolute()), no_cache=True, settings=settings)
         except (ValueError, OSError, chains.WeightedSampleError) as error:
             raise InputError(f"the chain at {root} is empty or damaged ({error}).") from None
         if samples.numrows < 2 * _BATCHES:
