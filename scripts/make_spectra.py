@@ -1,6 +1,7 @@
 """Compute the built-in fiducial spectra with CAMB: python scripts/make_spectra.py"""
 
 import math
+from pathlib import Path
 
 import camb
 import numpy as np
@@ -37,7 +38,17 @@ def gupta_heavens_model() -> np.ndarray:
     return spectra(1700, H0=65, As=2e-9, **densities, **UNLENSED)["tt"]
 
 
+def save_test_grid() -> None:
+    """The 162 open models of Douspis et al. (2001), stored so that tests do not depend on CAMB."""
+    pairs = [(o / 10, h) for o in range(1, 11) for h in range(15, 101, 5) if o * h**2 > 1800]
+    ell = np.unique(np.r_[2:60, 60:1001:5])
+    tt = np.array([open_model(*pair)[ell] for pair in pairs], dtype=np.float32)
+    path = Path(__file__).parents[1] / "tests" / "data" / "open_models.npz"
+    np.savez_compressed(path, points=pairs, ell=ell, tt=tt)
+
+
 def main() -> None:
+    save_test_grid()
     source = f"D_l in µK², from CAMB {camb.__version__}"
     planck = {"H0": 67.32, "ombh2": 0.022383, "omch2": 0.12011, "ns": 0.96605, "tau": 0.0543}
     write_spectra(

@@ -7,6 +7,7 @@ theory:
         extra_args:
           lens_potential_accuracy: 0
           DoLensing: false
+          AccuracyBoost: 1.5  # at 1, these data see CAMB's numerical noise: 0.2 in χ²
           num_massive_neutrinos: 0
 
 likelihood:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -94,9 +95,13 @@ def _prepare_tables(run: Run, variants: list[Variant], cores: int | None) -> Non
     def build() -> dict[str, bool]:
         print("Preparing tables. This is done once.", file=sys.stderr)
         blocks = sorted(run.blocks, key=lambda block: -getattr(block, "memory_bytes", 0))
-        pool = joblib.Parallel(cores or joblib.cpu_count(), return_as="generator_unordered", batch_size=1)
+        pool = joblib.Parallel(
+            cores or joblib.cpu_count(), return_as="generator_unordered", batch_size=1
+        )
         done = pool(joblib.delayed(_block_tables)(block, names) for block in blocks)
-        return {"done": all(True for _ in tqdm(done, "Blocks", len(blocks), leave=False, disable=None))}
+        return {
+            "done": all(True for _ in tqdm(done, "Blocks", len(blocks), leave=False, disable=None))
+        }
 
     if any(isinstance(block, PixelBlock) for block in run.blocks):
         key = ([block.key for block in run.blocks], sorted(names))
@@ -124,9 +129,11 @@ def _start_from_library(run: Run) -> None:
     for name, best, scale in zip(
         space.names, arrays["best"].tolist(), spread.tolist(), strict=True
     ):
+        # Rounded, because Cobaya will not resume a chain whose ref has changed at all.
+        loc, scale = round(best, -math.floor(math.log10(scale))), float(f"{scale:.1g}")
         given = run.info.setdefault("params", {}).get(name)
         entry = given if isinstance(given, dict) else space.params[name]
-        run.info["params"][name] = entry | {"ref": {"dist": "norm", "loc": best, "scale": scale}}
+        run.info["params"][name] = entry | {"ref": {"dist": "norm", "loc": loc, "scale": scale}}
 
 
 def _job(run: Run, variant: Variant, folder: Path, force: bool) -> Job:

@@ -41,6 +41,7 @@ class Job:
         path = Path(f"{self.root}.run.yaml")
         with atomic_path(path) as partial:
             partial.write_text(yaml_dump(self.info), encoding="utf-8")
+        _drop_partial_row(Path(f"{self.root}.1.txt"))
         settings = dict.fromkeys(_THREAD_VARIABLES, str(threads))
         process = subprocess.Popen(
             [sys.executable, "-m", "cobaya", "run", "--no-mpi", str(path.absolute())],
@@ -72,6 +73,12 @@ class Job:
         if "not compatible" in cause:
             cause = "its chain was run with other settings. Overwrite it with --force, or give a new --output."
         return f"{self.label} stopped: {cause} (see {log_path(self.root)})"
+
+
+def _drop_partial_row(chain: Path) -> None:
+    """A kill or a full disk can cut a chain's last row, which Cobaya would then read as NaN."""
+    if chain.is_file() and not (content := chain.read_bytes()).endswith(b"\n"):
+        os.truncate(chain, content.rfind(b"\n") + 1)
 
 
 def log_path(root: Path) -> Path:

@@ -93,6 +93,7 @@ def read_sacc(path: Path, tracers: list[str] | None) -> Bands:
         (name, data.indices(data_type, pair))
         for name, data_types in _SACC_TYPES.items()
         for data_type in data_types
+        if data_type in data.get_data_types()
         for pair in data.get_tracer_combinations(data_type)
         if set(pair) <= set(tracers or pair)
     ]
@@ -108,15 +109,15 @@ def read_sacc(path: Path, tracers: list[str] | None) -> Bands:
     return Bands(
         spectrum=np.concatenate([np.full(len(rows), name) for name, rows in groups]),
         windows=stacked([_sacc_windows(data, rows, path) for _, rows in groups]),
-        values=data.mean[rows],
-        covariance=data.covariance.dense[np.ix_(rows, rows)],
+        values=data.mean[rows].astype(float),
+        covariance=data.covariance.dense[np.ix_(rows, rows)].astype(float),
     )
 
 
 def _sacc_windows(data: object, rows: np.ndarray, path: Path) -> sparse.csr_array:
     try:
         window = data.get_bandpower_windows(rows)  # type: ignore[attr-defined]
-        ell, weights = np.asarray(window.values), np.asarray(window.weight)
+        ell, weights = np.asarray(window.values), np.asarray(window.weight, dtype=float)
     except (ValueError, AttributeError, KeyError):
         raise InputError(f"{path} has bands without a BandpowerWindow. Add theirs.") from None
     if np.any(np.diff(ell) != 1) or ell[0] % 1 or ell[-1] < LMIN:

@@ -20,7 +20,7 @@ from .signal import StackedSignal, pack
 from .spectra import LMIN, cl_per_dl
 
 _TILE = 96
-_PRECISION = 1e-10
+_PRECISION = 3e-13
 
 
 class _Tile(NamedTuple):
@@ -35,7 +35,7 @@ class _Tile(NamedTuple):
 def expansion_size(directions: np.ndarray, lmax: int) -> int:
     """How many Chebyshev polynomials the field needs."""
     phase = lmax * np.sqrt(_depth(directions) / 2)
-    return min(lmax + 1, int(phase + 7 * phase ** (1 / 3) + 8))
+    return min(lmax + 1, int(phase + 8 * phase ** (1 / 3) + 8))
 
 
 def _depth(directions: np.ndarray) -> float:

@@ -63,7 +63,8 @@ class AmplitudeCurve:
 
     @cached_property
     def cubics(self) -> list[list[float]]:
-        return (sliding_window_view(self._table["values"], 4) @ _TO_CUBIC).tolist()
+        with np.errstate(invalid="ignore"):  # rounding can make absurd amplitudes impossible
+            return (sliding_window_view(self._table["values"], 4) @ _TO_CUBIC).tolist()
 
     def __call__(self, amplitude: float) -> float:
         if amplitude > 0:

@@ -5,7 +5,8 @@ and P_b = C⁻¹S_b, Fisher scoring iterates
 
     q ← q + F⁻¹ g,    g_b = ½ (dᵀ P_b C⁻¹ d − tr P_b),    F_bc = ½ tr(P_b P_c).
 
-The offset x_b gives ln(q_b + x_b) the exact likelihood's skew: q_b + x_b = tr P_b² / tr P_b³.
+The offset x_b gives the lognormal the exact likelihood's expected skew, as far as x_b ≥ 0 allows:
+q_b + x_b = ¾ tr P_b² / tr P_b³.
 """
 
 from __future__ import annotations
@@ -79,7 +80,7 @@ def _estimate(block: PixelBlock, edges: np.ndarray) -> Arrays:
             # Each band is quoted as a mean D_l, under the weights of its own information.
             weights = member * (summary.information + 1e-300) / summary.powers
             scale = weights @ summary.powers / weights.sum(axis=1)
-            offsets = np.maximum(_skew_scale(block, root, shapes) - q - step, 0)
+            offsets = np.maximum(0.75 * _skew_scale(block, root, shapes) - q - step, 0)
             # The constant makes χ² exact where models lie: at the fiducial's best amplitude.
             z = (q + step + offsets) * np.log((1 + offsets) / (q + step + offsets))
             return {

@@ -18,11 +18,12 @@ from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from ..data.blocks import PixelBlock
 from ..data.cache import Arrays
 from ..data.signal import StackedSignal, pack, unpack_lower
-from .exact import gaussian_terms, plus_identity
+from .exact import cholesky, plus_identity
 from .summary import Summary
 
 _NEGLIGIBLE = 1e-8
@@ -65,7 +66,7 @@ def _tables(block: PixelBlock) -> Arrays:
         "linear": np.array(linear),
         "quadratic": np.array(quadratic),
         "grams": np.array([within, across]),
-        "mean_ratio": summary.information / summary.information.sum() / summary.powers,
+        "exposure": (strength / (strength @ weights))[first:],
     }
 
 
@@ -91,21 +92,34 @@ class ModeLadder:
 
     def __call__(self, powers: np.ndarray, tolerance: float) -> float | None:
         """−2 ln L, or None if no rung is within tolerance."""
+        y, strain = self._table["mixing"] @ powers, 1.0
+        while found := self._climb(y, tolerance, strain):
+            if found[1] <= strain:
+                return found[0]
+            strain = 2 * found[1]
+        return None
+
+    def _climb(self, y: np.ndarray, tolerance: float, strain: float) -> tuple[float, float] | None:
+        """−2 ln L if ``strain`` is enough, and the strain found.
+
+        Errors grow with |C⁻¹d|², which is large where a model has too little power. The strain is
+        its ratio to what the tables suppose.
+        """
         table = self._table
-        y = table["mixing"] @ powers
-        within, across = table["grams"] @ y @ y
-        # The weights on the strong modes suppose at least half of the fiducial's power.
-        faint = 0.5 / min(max(table["mean_ratio"] @ powers, 1e-3), 0.5)
-        errors = np.abs(within) ** 1.5 / 2 + np.abs(across) * faint**2
-        errors += 3 * np.abs(y) @ table["rounding"]
+        within, across = np.abs(table["grams"] @ y @ y)
+        errors = within**1.5 / 2 + strain * (across + 3 * np.abs(y) @ table["rounding"])
         rung = int(np.sum(np.cumprod(errors <= 0.7 * tolerance))) - 1
         if rung < 0:
             return None
         # Modes of the spectrum are in order of importance, and each y is in units of its error.
-        used = max(1, int(np.sum(np.cumsum(y[::-1] ** 2) > (0.04 * tolerance / faint) ** 2)))
+        used = max(1, int(np.sum(np.cumsum(y[::-1] ** 2) > (0.02 * tolerance / strain) ** 2)))
         size, stack = int(table["sizes"][rung]), table["stack"]
         packed = y[:used].astype(stack.dtype) @ stack[:used, -size * (size + 1) // 2 :]
-        covariance = plus_identity(unpack_lower(packed.astype(float)))
+        root = cholesky(plus_identity(unpack_lower(packed.astype(float))))
+        if root is None:
+            return None
         residual = table["data"][-size:] - y @ table["leaks"][rung, :, -size:]
+        filtered = lapack.dpotrs(root, residual, lower=True)[0]
         weak = table["constant"][rung] + (table["linear"][rung] + table["quadratic"][rung] @ y) @ y
-        return float(weak + sum(gaussian_terms(covariance, residual)))
+        value = weak + residual @ filtered + 2 * np.log(root.diagonal()).sum()
+        return float(value), float(table["exposure"][-size:] @ filtered**2)

@@ -23,6 +23,8 @@ MAX_SLOPE = 6.0
 """Steeper models count as this steep: their D_l changes faster than l^±12."""
 _FINE_STEP = 0.01
 FINE_SLOPES = np.arange(-MAX_SLOPE, MAX_SLOPE + _FINE_STEP / 2, _FINE_STEP)
+_HIGHEST_LOG = math.log(1e11)
+"""Far from its window a power law is cut off here, before it can magnify rounding errors."""
 _USUAL_SLOPE = 1.2
 
 
@@ -61,7 +63,10 @@ class Surface:
         self.lever, self.step = table["lever"], float(table["step"])
         self.moments = np.array([table["weights"], table["weights"] * self.lever])
         mean, tilted = self.moments @ self.power_laws(FINE_SLOPES).T
-        self._centroids, self._log_means = (tilted / mean).tolist(), np.log(mean).tolist()
+        falling, rising = np.array_split(tilted / mean, 2)
+        # Past the cut-off, steeper slopes cannot be told apart.
+        steady = [np.minimum.accumulate(falling[::-1])[::-1], np.maximum.accumulate(rising)]
+        self._centroids, self._log_means = np.concatenate(steady).tolist(), np.log(mean).tolist()
         self._curves: dict[int, AmplitudeCurve] = {}
         self._stencils: dict[float, list[AmplitudeCurve]] = {}
 
@@ -71,7 +76,7 @@ class Surface:
         return float(self.block.multipoles.ell[0] / math.exp(self.lever[0]))
 
     def power_laws(self, slopes: np.ndarray | float) -> np.ndarray:
-        return np.exp(2 * np.multiply.outer(slopes, self.lever))
+        return np.exp(np.minimum(2 * np.multiply.outer(slopes, self.lever), _HIGHEST_LOG))
 
     def locate(self, mean: float, tilted: float) -> tuple[float, float, int, float]:
         """ln A and m from a model's two ``moments``; and m as a place among ``FINE_SLOPES``."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 from scipy.spatial.distance import cdist
 
 from ..data.cache import Arrays
@@ -42,6 +43,18 @@ class Frame(NamedTuple):
         return (warped - self.origin) @ self.whitening
 
 
+def _walls(nodes: np.ndarray, failed: np.ndarray) -> np.ndarray:
+    """For each failure, the plane that touches the nodes' convex hull where it is nearest."""
+    walls = []
+    for point in failed:
+        system = np.vstack([(nodes - point).T, np.full(len(nodes), 1e3)])
+        mix = optimize.nnls(system, np.r_[np.zeros(len(point)), 1e3], maxiter=100 * len(nodes))[0]
+        normal = point - mix @ nodes / mix.sum()
+        if np.linalg.norm(normal) > 1e-4:  # a failure within the hull has no such plane
+            walls.append(np.r_[normal, (nodes @ normal).max()])
+    return np.reshape(walls, (-1, nodes.shape[1] + 1))
+
+
 class Verdict(NamedTuple):
     weights: np.ndarray
     rise: np.ndarray
@@ -49,7 +62,10 @@ class Verdict(NamedTuple):
     excess: np.ndarray
     """The estimated error over the allowed one."""
     doubt: np.ndarray
-    """The distance to the nearest node over that to the nearest point with no model."""
+    """The distance to the nearest node over that to the nearest point with no model.
+
+    It is at least 1 for a point that lies outside the nodes on the side of such a failure.
+    """
 
 
 class Library:
@@ -64,6 +80,7 @@ class Library:
         self.codec = Codec(example)
         self._centre = self.codec.encode(example)
         self._failed = self.frame(arrays["failed"]) * kernel.scales
+        self._walls = _walls(self.interpolant.nodes, self.frame(arrays["failed"]))
         self._ranges = np.transpose([arrays["inputs"].min(0), arrays["inputs"].max(0)]).tolist()
 
     def assess(self, points: np.ndarray) -> Verdict:
@@ -77,6 +94,8 @@ class Library:
         if len(self._failed):
             gaps = cdist(places * self.interpolant.kernel.scales, self._failed).min(axis=1)
             doubt = np.sqrt(squared.min(axis=1)) / (gaps + 1e-30)
+            beyond = (places @ self._walls[:, :-1].T > self._walls[:, -1]).any(axis=1)
+            doubt = np.maximum(doubt, beyond)
         return Verdict(weights, rise, error / allowed_error(rise - error, self.tolerance), doubt)
 
     def decode(self, weights: np.ndarray) -> Outputs:

@@ -149,6 +149,7 @@ class Builder:
             "inputs": self._inputs(points),
             "values": values.astype(np.float32),
             "rises": scores - scores.min(),
+            "typical_error": np.median(errors[scores <= np.median(scores)]),
             "roughness": np.square(errors) / variance,
             "failed": np.reshape(self.failed, (-1, len(self.slow))),
             "best": self.nodes[int(scores.argmin())].point,
@@ -224,11 +225,13 @@ class Builder:
         """Nodes over twice the posterior's width: enough to fix a quadratic, and to test it."""
         count = quadratic_terms(len(self.slow)) + 2 * len(self.slow) + 2
         draws = self.space.around(self.fit.point, 4 * self.fit.covariance, 3 * count)
-        draws = draws[np.isfinite(self._inputs(draws[:, self.slow])[:, 0])][:count]
-        self._add(draws[:, self.slow])
+        draws = draws[np.isfinite(self._inputs(draws[:, self.slow])[:, 0])][:, self.slow]
+        while len(draws) and (lacking := count + 1 - len(self.nodes)):
+            self._add(draws[:lacking])
+            draws = draws[lacking:]
         if len(self.nodes) < quadratic_terms(len(self.slow)) + 2:
             raise InputError(
-                f"the theory has a model at only {len(self.nodes)} of {count} points around the "
+                f"the theory has a model at only {len(self.nodes)} points around the "
                 f"best fit, {self.space.inputs(self.fit.point)}. Narrow the prior to where it "
                 "works, or use the theory directly."
             )

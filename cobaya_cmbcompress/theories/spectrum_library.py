@@ -94,7 +94,7 @@ class SpectrumLibrary(SpectraTheory):
 
     def _arrays(self, info: Info, spread: Mapper | None) -> Arrays:
         space, options, cache = self.space, self._options, Cache.at(self._options.cache_dir)
-        budget = options.max_calls or 200 + 60 * max(len(self._slow) - 6, 0)
+        budget = options.max_calls or 400 + 60 * max(len(self._slow) - 6, 0)
         definitions = {
             name: [entry.get(key) for key in ("prior", "value")]
             for name, entry in space.params.items()
@@ -133,7 +133,13 @@ class SpectrumLibrary(SpectraTheory):
             ),
         )
         if arrays["misses"] > 0.01:
-            self.mpi_warning("That is slow. Raise 'max_calls' or 'tolerance', or narrow the prior.")
+            self.mpi_warning(
+                "The library cannot meet its tolerance, so %.0f%% of a chain's points will need the "
+                "real code, which is slow. Near the peak it errs by about %.2g in -2 ln L. That may "
+                "be the code's own numerical noise: raise its accuracy, or 'tolerance' to %.1g. If "
+                "not, raise 'max_calls'.",
+                *(100 * arrays["misses"], arrays["typical_error"], 3 * arrays["typical_error"]),
+            )
         derived = zip(self.code.recipe.derived, arrays["peak/derived"], strict=True)
         if lacking := [name for name, value in derived if not math.isfinite(value)]:
             self.mpi_warning("The theory gives no number for %s: they will be NaN.", lacking)

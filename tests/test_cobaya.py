@@ -1,0 +1,256 @@
+"""The classes as Cobaya drives them."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cobaya import run
+from cobaya.bib import get_bib_component
+from cobaya.input import get_default_info
+from cobaya.install import install
+from cobaya.log import LoggedError
+from cobaya.yaml import yaml_load, yaml_load_file
+from samples import FIDUCIAL
+from toys import CLASSES, chi2_at, entry, model_of, power_law_input, saved, toy_input, toy_spectrum
+
+import cobaya_cmbcompress
+from cobaya_cmbcompress.data import catalog, power_law
+from cobaya_cmbcompress.likelihoods.options import Options
+
+SHORT = {"mcmc": {"max_samples": 60, "seed": 1, "measure_speeds": False}}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_evaluate_minimize_resume_and_post(small, name):
+    sample = small["map"]
+    info = power_law_input(name, sample.path)
+    evaluated = run(info | {"sampler": {"evaluate": None}})[1].products()["sample"]
+    assert evaluated["chi2__cmb"][0] == pytest.approx(sample.chi2(power_law(19, 1, 20)), abs=1)
+    minimum = run(info | {"sampler": {"minimize": {"best_of": 1, "seed": 1}}})[1].products()[
+        "minimum"
+    ]
+    assert minimum["chi2__cmb"] <= evaluated["chi2__cmb"][0]
+
+    run(info | {"sampler": SHORT, "output": "c/run"})
+    stored = yaml_load_file("c/run.updated.yaml")["likelihood"]["cmb"]
+    longer = {"mcmc": SHORT["mcmc"] | {"max_samples": 120}}
+    chain = run(info | {"sampler": longer, "output": "c/run"}, resume=True)[1].products()["sample"]
+    assert len(chain) == 120
+    assert yaml_load_file("c/run.updated.yaml")["likelihood"]["cmb"] == stored
+    assert (name == "MOPED") == bool(stored.get("fiducial"))
+
+    post = {
+        "suffix": "same",
+        "remove": {"likelihood": "cmb"},
+        "add": {"likelihood": info["likelihood"]},
+    }
+    again = run({"output": "c/run", "post": post})[1].products(combined=True)["sample"]
+    assert np.asarray(again["chi2__cmb"]) == pytest.approx(np.asarray(chain["chi2__cmb"]), abs=1e-4)
+
+
+def test_moped_takes_its_fiducial_from_the_chain(small):
+    info = toy_input("MOPED", small["bands"].path) | {"sampler": SHORT, "output": "c/run"}
+    run(info)
+    stored = yaml_load_file("c/run.updated.yaml")
+    fiducial = stored["likelihood"]["cmb"]["fiducial"] | {"tilt": 0.0123}
+    stored["likelihood"]["cmb"]["fiducial"] = fiducial
+    saved(stored, "c/run.updated.yaml")
+    assert run(info, resume=True)[0]["likelihood"]["cmb"]["fiducial"] == fiducial
+    post = {
+        "suffix": "x",
+        "remove": {"likelihood": "cmb"},
+        "add": {"likelihood": info["likelihood"]},
+    }
+    run({"output": "c/run", "post": post})
+    assert yaml_load_file("c/run.post.x.updated.yaml")["likelihood"]["cmb"]["fiducial"] == fiducial
+
+
+def test_post_through_a_library_with_derived_parameters(small):
+    info = toy_input("MOPED", small["bands"].path, library={})
+    info["params"]["first_peak"] = None
+    chain = run(info | {"sampler": SHORT, "output": "c/run"})[1].products()["sample"]
+    add = {"likelihood": {"full": entry("BandPowers", small["bands"].path)}}
+    post = {"suffix": "full", "remove": {"likelihood": "cmb"}, "add": add}
+    again = run({"output": "c/run", "post": post})[1].products(combined=True)["sample"]
+    assert np.asarray(again["chi2__full"]) == pytest.approx(np.asarray(chain["chi2__cmb"]), abs=0.2)
+
+
+def test_power_law_theory():
+    ell = np.arange(2, 50)
+    assert power_law(18, 1, 49)["tt"][2:] == pytest.approx(18**2 * 12 / 5)
+    cl = power_law(18, 1.4, 50)["tt"][2:] * 2 * np.pi / (np.arange(2, 51) * np.arange(3, 52))
+    assert cl[0] == pytest.approx(4 * np.pi / 5 * 18**2)
+    assert cl[1:] / cl[:-1] == pytest.approx((ell + 0.2) / (ell + 1.8))
+
+
+def test_quadrupole_then_calibration_by_data_set(small):
+    paths = [small["map"].path, small["scan"].path]
+    info = toy_input("Pixel", paths, quadrupole="Q", calibration={"sweeps": "c"}, tolerance=0)
+    info["params"] |= {"Q": 21.0, "c": 1.1}
+    tt = toy_spectrum(2, 0.1, 1)["tt"]
+    tt = tt * 12 / 5 * 21**2 / tt[2]
+    expected = small["map"].chi2({"tt": tt}) + small["scan"].chi2({"tt": tt / 1.1**2})
+    assert chi2_at(model_of(info), [2, 0.1, 1]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_entries_can_share_a_data_set_by_block():
+    info = toy_input("FlatBand", "max_bands")
+    whole = chi2_at(model_of(info), [1, 0, 1])
+    info["likelihood"] = {
+        "a": entry("FlatBand", "max_bands", blocks="HR"),
+        "b": entry("FlatBand", "max_bands", blocks=["ID", "SH"]),
+    }
+    assert chi2_at(model_of(info), [1, 0, 1]) == pytest.approx(whole)
+    info["likelihood"]["b"]["blocks"] = ["ID", "HR"]
+    with pytest.raises(LoggedError, match="HR are used twice"):
+        model_of(info)
+
+
+def test_a_misspelt_remove_does_not_count_the_data_twice(small):
+    info = power_law_input("FlatBand", small["map"].path)
+    run(info | {"sampler": SHORT, "output": "c/run"})
+    add = {"likelihood": {"exact": entry("Pixel", small["map"].path)}}
+    post = {"suffix": "x", "remove": {"likelihood": "cbm"}, "add": add}
+    with pytest.raises(LoggedError, match="used twice"):
+        run({"output": "c/run", "post": post})
+
+
+@pytest.mark.parametrize("source", ["run.yaml", "c/run.updated.yaml"])
+def test_resume_after_the_data_changed(small, source):
+    shutil.copytree(small["chop"].path.parent, "data")
+    saved(toy_input("FlatBand", "data/strip.yaml") | {"sampler": SHORT, "output": "c/run"})
+    run("run.yaml")
+    before = {path: path.read_bytes() for path in Path("c").iterdir()}
+    np.savetxt("data/data.txt", np.loadtxt("data/data.txt") * [1, 1.01, 1])
+    for _ in range(2):
+        with pytest.raises(LoggedError, match="have changed since this chain began"):
+            run(source, resume=True)
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_other_classes_options_are_accepted_and_logged(small, caplog):
+    model_of(power_law_input("SlopeGrid", small["map"].path, form="gaussian", tolerance=0.5))
+    assert "SlopeGrid ignores: form, tolerance" in caplog.text
+    assert "sky (simulated)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dataset": "cobe_smi"}, "Did you mean 'cobe_sim'"),
+        ({"dataset": None}, "'dataset' is required"),
+        ({"tolerence": 1}, "did you mean 'tolerance'"),
+        ({"tolerance": True}, "give a number"),
+        ({"tolerance": -1}, "0 or more"),
+        ({"form": "gausian"}, "Did you mean 'gaussian'"),
+        ({"free_lmax": 1.5}, "a whole number"),
+        ({"bands": [10, 5]}, "rising order"),
+        ({"blocks": ["skye"]}, "Did you mean 'sky'"),
+        ({"calibration": {"skye": "Q"}}, "no data set 'skye'"),
+        ({"fiducial_spectrum": "none.txt"}, "does not exist"),
+        ({"quadrupole": "Qrms"}, "Qrms"),
+    ],
+)
+def test_bad_options(small, options, message):
+    info = power_law_input("Pixel", small["map"].path)
+    info["likelihood"]["cmb"] |= options
+    with pytest.raises(LoggedError, match=message):
+        model_of(info)
+
+
+def test_an_entry_named_like_its_type(small):
+    info = power_law_input("FlatBand", small["map"].path)
+    with pytest.raises(LoggedError, match="Rename it"):
+        model_of(info | {"likelihood": {"CMB": info["likelihood"]["cmb"]}})
+
+
+@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize(
+    ("toy", "message"), [({"most": 15}, "l = 20"), ({"fault": "nan"}, "finite")]
+)
+def test_a_faulty_theory_stops_the_run(small, name, toy, message):
+    with pytest.raises(LoggedError, match=message):
+        run(toy_input(name, small["map"].path, toy=toy) | {"sampler": SHORT})
+
+
+@pytest.mark.parametrize("name", [*CLASSES, "PowerLaw", "SpectrumLibrary"])
+def test_cobaya_doc_and_bib(name):
+    component = getattr(cobaya_cmbcompress, name)
+    text = get_default_info(component, return_yaml=True, yaml_expand_defaults=False)
+    assert text.count("#") >= 2
+    if name in CLASSES:
+        assert {"dataset", "blocks", "quadrupole", *component._own_options} <= set(yaml_load(text))
+        assert set(component._own_options) <= set(Options.model_fields)
+    assert (
+        "@article" in get_bib_component(f"cobaya_cmbcompress.{name}", component.get_kind()).lower()
+    )
+
+
+@pytest.fixture
+def served_cobe(tmp_path, monkeypatch, small):
+    """A local server with a small simulated map in the real one's layout."""
+    sample, folder = small["map"], tmp_path / "served"
+    folder.mkdir()
+    columns = [sample.templates[:, 1:], sample.data, np.sqrt(sample.noise.diagonal())]
+    ell = np.arange(60)
+    tables = (columns, [ell, np.exp(-ell * (ell + 1) * 0.111**2 / 2)], [ell, np.ones(60)])
+    for name, table in zip(catalog.COBE_DMR.checksums, tables, strict=True):
+        np.savetxt(folder / name, np.column_stack(table))
+    checksums = {
+        path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()
+    }
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(
+        catalog, "COBE_DMR", catalog.Download(f"http://127.0.0.1:{server.server_port}", checksums)
+    )
+    yield folder
+    server.shutdown()
+    server.server_close()
+
+
+def test_install_fetches_only_what_the_input_needs(served_cobe, tmp_path):
+    info = power_law_input("FlatBand", "cobe_dmr") | {"packages_path": str(tmp_path / "packages")}
+    with pytest.raises(LoggedError, match=r"cobaya-install .* --packages-path .*packages"):
+        model_of(info)
+    install(info, path=info["packages_path"], no_set_global=True)
+    assert [path.name for path in (tmp_path / "packages" / "data").iterdir()] == ["cobe_dmr"]
+    assert np.isfinite(chi2_at(model_of(info), [19, 1]))
+
+
+def test_install_refuses_a_wrong_checksum(served_cobe, tmp_path, caplog):
+    (served_cobe / "cobe_dmr_beam.dat").write_text("0 1\n")
+    with pytest.raises(LoggedError):
+        install(power_law_input("Pixel", "cobe_dmr"), path=str(tmp_path / "p"), no_set_global=True)
+    assert "expected SHA-256" in caplog.text
+    assert not list(tmp_path.glob("p/data/cobe_dmr/*beam*"))
+
+
+def test_install_asks_cobaya_for_plik_lite(tmp_path, monkeypatch, planck_folder):
+    def download(base, repository, release, *, asset, directory, **_):
+        assert asset == "plik_lite_2018_AL.zip"
+        return shutil.copytree(planck_folder, Path(base, directory))
+
+    monkeypatch.setattr(sys.modules["cobaya.install"], "download_github_release", download)
+    install(toy_input("MOPED", "planck_lite_tt"), path=str(tmp_path), no_set_global=True)
+    likelihood = cobaya_cmbcompress.BandPowers(
+        {"dataset": "planck_lite_tt"}, packages_path=str(tmp_path)
+    )
+    assert likelihood.chi2(FIDUCIAL, {}) == pytest.approx(207.7, abs=3)
+
+
+def test_pinned_checksums_are_the_real_files(cobe_folder):
+    assert catalog.COBE_DMR.missing(cobe_folder) == []
+
+
+def test_the_core_does_not_import_cobaya():
+    code = "import sys, cobaya_cmbcompress.methods; sys.exit('cobaya' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,84 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cobaya.log import LoggedError
+from toys import chi2_at, model_of, saved, toy_input, toy_spectrum, uniform
+
+from cobaya_cmbcompress import InputError, methods
+from cobaya_cmbcompress.analysis import export
+from cobaya_cmbcompress.cli import main
+from cobaya_cmbcompress.data import load_blocks
+
+STORED = Path(__file__).parent / "data"
+POINTS = np.random.default_rng(0).normal([1, 0, 1], 0.1, (20, 3))
+
+
+@pytest.mark.parametrize("name", ["FlatBand", "SlopeGrid", "ShapeExpansion", "BandPowers", "MOPED"])
+def test_same_values_without_the_pixels_or_the_cache(small, name, monkeypatch, tmp_path):
+    shutil.copytree(small["scan"].path.parent, "pixels")
+    info = toy_input(name, "pixels/sweeps.yaml")
+    original = model_of(info)
+    expected = [chi2_at(original, point) for point in POINTS]
+    assert main(["export", saved(info), "--output", "tables.npz"]) == 0
+    shutil.rmtree("pixels")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "clean"))
+    model = model_of(toy_input(name, "tables.npz"))
+    assert [chi2_at(model, point) for point in POINTS] == pytest.approx(expected, abs=1e-9)
+    assert model.likelihood["cmb"].data[0].title == "sweeps (simulated)"
+    assert Path("tables.npz").stat().st_size < 2e6
+    assert main(["export", "run.yaml", "--output", "tables.npz"]) == 1
+
+
+def test_exported_moped_refuses_what_it_was_not_built_for(small):
+    info = toy_input("MOPED", small["bands"].path)
+    info["params"]["stretch"] = 1.0
+    export(info, "moped.npz")
+    info["likelihood"]["cmb"]["dataset"] = "moped.npz"
+    for stretch, message in (
+        (uniform(0.5, 2, 1, 0.01), "exported for the parameters"),
+        (1.02, "other fixed parameters"),
+    ):
+        info["params"]["stretch"] = stretch
+        with pytest.raises(LoggedError, match=message):
+            model_of(info)
+
+
+def test_exported_series_never_extrapolates(small):
+    export(toy_input("ShapeExpansion", small["scan"].path), "series.npz")
+    method = methods.ShapeExpansion(load_blocks("series.npz"))
+    assert method.chi2(toy_spectrum(100, 0, 1)) == np.inf
+    wild = toy_spectrum(1, 0, 1)
+    wild["tt"] *= 1 + np.sin(np.arange(801) / 12)
+    with pytest.raises(InputError, match="cannot follow a model"):
+        method.chi2(wild)
+
+
+def test_the_wrong_class_or_a_damaged_file(small):
+    export(toy_input("FlatBand", small["chop"].path), "flat.npz")
+    for name in ("Pixel", "SlopeGrid", "BandPowers"):
+        with pytest.raises(InputError, match="exported"):
+            getattr(methods, name)(load_blocks("flat.npz"))
+    with pytest.raises(InputError, match="used twice"):
+        load_blocks(["flat.npz", small["chop"].path])
+    with pytest.raises(InputError, match="no tables"):
+        export(toy_input("Pixel", small["chop"].path), "pixel.npz")
+    Path("cut.npz").write_bytes(Path("flat.npz").read_bytes()[:-100])
+    with pytest.raises(InputError, match="truncated"):
+        load_blocks("cut.npz")
+
+
+@pytest.mark.parametrize("name", ["ShapeExpansion", "MOPED"])
+def test_format_version_1_still_opens(small, name):
+    """The files were exported from the simulated chop and bands of ``samples``."""
+    path = STORED / f"version_1_{name}.npz"
+    assert json.loads(str(np.load(path)["header"]))["version"] == 1
+    model, point = model_of(toy_input(name, path)), [1.004, 0.002, 0.999]
+    if name == "MOPED":
+        residual = small["bands"].windows @ toy_spectrum(*point)["tt"][:730] - small["bands"].data
+        expected = residual @ np.linalg.solve(small["bands"].noise, residual)
+    else:
+        expected = small["chop"].chi2(toy_spectrum(*point))
+    assert chi2_at(model, point) == pytest.approx(expected, abs=0.05)

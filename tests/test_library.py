@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cobaya.log import LoggedError
+from toys import LIBRARY, chi2_at, model_of, toy_input, uniform
+
+from cobaya_cmbcompress.theories.interpolant import Interpolant, Kernel
+
+RNG = np.random.default_rng(0)
+NEAR = RNG.normal([1, 0, 1], [0.008, 0.009, 0.005], (80, 3))
+ANYWHERE = RNG.uniform([0.2, -1, 0.5], [3, 1, 2], (40, 3))
+
+
+def calls(diary):
+    return Path(diary).read_text().splitlines()
+
+
+def test_interpolant_reproduces_quadratics_and_leaves_nodes_out():
+    nodes, points = RNG.normal(size=(30, 2)), RNG.normal(size=(5, 2))
+    kernel = Kernel(np.full(2, 0.3))
+    weights = Interpolant(nodes, kernel).weights(points)[0]
+    assert weights @ (1 + nodes.prod(axis=1)) == pytest.approx(1 + points.prod(axis=1))
+    values = np.sin(nodes.sum(axis=1))
+    to_errors, variances = Interpolant(nodes, kernel).left_out()
+    weights, _, variance = Interpolant(nodes[1:], kernel).weights(nodes[:1])
+    assert (to_errors @ values)[0] == pytest.approx(values[0] - weights[0] @ values[1:], rel=1e-5)
+    assert variances[0] == pytest.approx(variance[0], rel=1e-4)
+
+
+def test_interpolates_near_the_peak_and_calls_the_code_elsewhere(small):
+    info = toy_input("BandPowers", small["bands"].path, library={})
+    info["params"]["amplitude"]["ref"], info["params"]["first_peak"] = 1.2, None
+    model, live = model_of(info), model_of(toy_input("BandPowers", small["bands"].path))
+    library = model.theory[LIBRARY]
+    assert max(abs(chi2_at(model, point) - chi2_at(live, point)) for point in NEAR) < 0.1
+    assert library.real_calls == 0
+    assert model.loglike(NEAR[0])[1][0] == pytest.approx(220 / NEAR[0, 2], rel=1e-5)
+    for point in ANYWHERE:
+        assert chi2_at(model, point) == pytest.approx(chi2_at(live, point), rel=1e-12)
+    assert library.real_calls == len(ANYWHERE)
+
+
+def test_rejects_where_the_code_has_no_model(small):
+    model = model_of(toy_input("BandPowers", small["bands"].path, library={}, toy={"edge": 1.004}))
+    for point in NEAR:
+        assert np.isfinite(chi2_at(model, point)) == (point[1] + point[2] <= 1.004)
+
+
+def test_rejects_negative_dark_matter(small):
+    info = toy_input("BandPowers", small["bands"].path, library={})
+    info["params"]["omch2"] = {"value": "lambda tilt: tilt + 0.002"}
+    model = model_of(info)
+    assert [np.isfinite(chi2_at(model, [1, tilt, 1])) for tilt in (-0.003, 0)] == [False, True]
+
+
+def test_a_rough_code_is_called_not_smoothed(small, caplog):
+    info = toy_input("BandPowers", small["bands"].path, library={"max_calls": 80})
+    info["params"]["twin"] = {"value": "lambda tilt: 1 + 0.002 * np.sin(1e5 * tilt)"}
+    model = model_of(info)
+    assert "numerical noise" in caplog.text
+    info["theory"] = {"toys.Toy": None}
+    live = model_of(info)
+    assert max(abs(chi2_at(model, point) - chi2_at(live, point)) for point in NEAR) < 0.1
+
+
+def test_cache_serves_every_class_and_survives_interruption(small, tmp_path):
+    def build(name):
+        toy = {"busy_seconds": 0.03, "diary": str(tmp_path / "diary")}
+        info = toy_input(
+            name, small["bands"].path, library={"cache_dir": str(tmp_path / "c")}, toy=toy
+        )
+        info["params"]["stretch"] = 1.0
+        return model_of(info).theory[LIBRARY].library.arrays
+
+    first, made = build("BandPowers"), calls("diary")
+    assert len(made) == len(set(made))
+    build("FlatBand")
+    build("MOPED")
+    assert calls("diary") == made
+    for path in [*tmp_path.glob("c/library/*"), *sorted(tmp_path.glob("c/spectra/*"))[:5]]:
+        path.unlink()
+    again = build("BandPowers")
+    assert len(calls("diary")) == len(made) + 5
+    assert np.array_equal(again["values"], first["values"])
+
+
+def test_serves_other_likelihoods_in_any_units(small):
+    info = toy_input("BandPowers", small["bands"].path, library={})
+    info["params"]["shift"] = uniform(-1, 1, 0, 0.1)
+
+    def other(shift, _self=None):
+        cl = _self.provider.get_Cl(ell_factor=False, units="K2")["tt"][100]
+        return -0.5 * ((cl * 1e12 * 10100 / (2 * np.pi) / 2700 - 1 - shift) / 0.1) ** 2
+
+    info["likelihood"]["other"] = {"external": other, "requires": {"Cl": {"tt": 900}}}
+    model = model_of(info)
+    value = model.loglikes([1, 0, 1, 0], return_derived=False)[1]
+    spectra = model.provider.get_Cl(ell_factor=True)
+    assert len(spectra["tt"]) == 901
+    assert value == pytest.approx(-0.5 * ((spectra["tt"][100] / 2700 - 1) / 0.1) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("library", "toy", "message"),
+    [
+        ({"theory": None}, None, "the theory to interpolate"),
+        ({"tolerance": -1}, None, "a positive number"),
+        ({}, {"most": 500}, "finite TT to l = 729"),
+        ({}, {"edge": -5}, "no model at"),
+    ],
+)
+def test_bad_input(small, library, toy, message):
+    with pytest.raises(LoggedError, match=message):
+        model_of(toy_input("BandPowers", small["bands"].path, library=library, toy=toy))
