@@ -86,9 +86,15 @@ def write_map(folder, seed=1, sigma=12.0):
     sample = Sample(
         describe(
             folder / "sky.yaml",
-            **{"kind": "map", "map": "sky.fits", "unit": "uK", "mask": "mask.fits"},
-            **{"noise": "noise.fits", "beam_fwhm_arcmin": 900, "pixel_window": False},
-            **{"lmax": lmax, "simulated": True},
+            kind="map",
+            map="sky.fits",
+            unit="uK",
+            mask="mask.fits",
+            noise="noise.fits",
+            beam_fwhm_arcmin=900,
+            pixel_window=False,
+            lmax=lmax,
+            simulated=True,
         ),
         noise=np.diag(noise[kept] ** 2),
         windows=np.array(list(point_windows(directions, 900, lmax))),
@@ -117,9 +123,14 @@ def write_scan(folder, seed=2):
     sample = Sample(
         describe(
             folder / "sweeps.yaml",
-            **{"kind": "scan", "data": "data.txt", "unit": "uK", "positions": "positions.txt"},
-            **{"weights": "weights.npy", "noise_covariance": "noise.npy"},
-            **{"lmax": lmax, "simulated": True},
+            kind="scan",
+            data="data.txt",
+            unit="uK",
+            positions="positions.txt",
+            weights="weights.npy",
+            noise_covariance="noise.npy",
+            lmax=lmax,
+            simulated=True,
         ),
         noise=np.outer(sigma, sigma) * 0.3 ** np.abs(index[:, None] - index),
         windows=np.array([weights @ w @ weights.T for w in point_windows(directions, fwhm, lmax)]),
@@ -149,8 +160,14 @@ def write_chop(folder, seed=3):
     sample = Sample(
         describe(
             folder / "strip.yaml",
-            **{"kind": "chop", "data": "data.txt", "unit": "uK", "beam_fwhm_arcmin": 50},
-            **{"throw_deg": 1.6, "bin_width_deg": 0.3, "lmax": lmax, "simulated": True},
+            kind="chop",
+            data="data.txt",
+            unit="uK",
+            beam_fwhm_arcmin=50,
+            throw_deg=1.6,
+            bin_width_deg=0.3,
+            lmax=lmax,
+            simulated=True,
         ),
         noise=np.diag(sigma**2),
         windows=np.array([weights @ w @ weights.T for w in point_windows(directions, 50, lmax)]),
@@ -167,8 +184,12 @@ def write_matrices(folder, seed=4):
     sample = Sample(
         describe(
             folder / "patch.yaml",
-            **{"kind": "matrices", "data": "data.txt", "unit": "mK", "windows": "windows.npy"},
-            **{"first_multipole": 0, "simulated": True},
+            kind="matrices",
+            data="data.txt",
+            unit="mK",
+            windows="windows.npy",
+            first_multipole=0,
+            simulated=True,
         ),
         noise=np.eye(90) * 15.0**2,
         windows=np.array(

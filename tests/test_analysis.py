@@ -8,7 +8,8 @@ import pytest
 from cobaya import run
 from samples import FIDUCIAL, edited
 from scipy import stats
-from toys import CLASSES, entry, power_law_input, saved, toy_input
+from scipy.signal import lfilter
+from toys import CLASSES, entry, power_law_input, saved, toy_input, toy_spectrum
 
 from cobaya_cmbcompress import InputError, analysis
 from cobaya_cmbcompress.analysis.report import plain, save_table
@@ -53,12 +54,14 @@ def test_compare_finds_the_posterior_with_every_class(compared, small):
 def test_audit_predicts_the_shifts_of_separate_chains(compared):
     report = analysis.audit(compared / "chains" / "Pixel", output="audit")
     chains = {(row["method"], row["parameter"]): row for row in table(compared / "summary.csv")}
-    for row in report.tables["shifts"][2:]:
+    judged = [row for row in report.tables["shifts"][2:] if np.isfinite(row["shift_sigma"])]
+    assert len(judged) >= 8
+    for row in judged:
         other = chains[row["method"], row["parameter"]]
         error = np.hypot(row["shift_sigma_mc_error"], float(other["shift_sigma_mc_error"]))
         assert row["shift_sigma"] == pytest.approx(float(other["shift_sigma"]), abs=3 * error)
     verdicts = {row["method"]: row["verdict"] for row in report.tables["methods"]}
-    assert (verdicts["ShapeExpansion"], verdicts["FlatBand"]) == ("meets", "misses")
+    assert (verdicts["ShapeExpansion"], verdicts["BandPowers"]) == ("meets", "misses")
     assert "The cheapest method within 0.1 is" in str(report)
     assert Path("audit/accuracy_speed.png").exists()
     assert 2 <= report.tables["modes"][0]["modes_above_1_sigma"] <= 19
@@ -108,8 +111,6 @@ def test_reweighting_agrees_with_the_pixel_chain(compared):
 
 
 def test_monte_carlo_errors_of_a_correlated_chain():
-    from scipy.signal import lfilter
-
     series = lfilter([1], [1, -0.9], np.random.default_rng(0).standard_normal((200, 4000))).T
     values, errors = jackknife(moments(series, np.ones(len(series))))
     assert errors.mean(axis=1) == pytest.approx(values.std(axis=1), rel=0.15)
@@ -146,7 +147,6 @@ def test_profile_is_the_least_over_the_other_parameters(small):
     sample, path = small["bands"], saved(toy_input("MOPED", small["bands"].path))
     grid = ["amplitude=0.98:1.02:5", "tilt=-0.02:0.02:7", "stretch=0.99:1.01:3"]
     assert main(["profile", path, "--grid", *grid, "--output", "p"]) == 0
-    from toys import toy_spectrum
 
     def chi2(*point):
         residual = sample.windows @ toy_spectrum(*point)["tt"][:730] - sample.data

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import sacc
@@ -23,12 +25,7 @@ def plain_chi2(sample, spectra, keep=slice(None)):
 def test_estimate_is_the_maximum_with_its_fisher_matrix(small):
     sample, edges = small["scan"], [2, 90, 140, 301]
     block, ell = estimate_bands(sample.block(), edges), np.arange(301)
-    shapes = np.array(
-        [
-            FIDUCIAL["tt"][:301] * ((a <= ell) & (ell < b))
-            for a, b in zip(edges, edges[1:], strict=False)
-        ]
-    )  # noqa: RUF007
+    shapes = np.array([FIDUCIAL["tt"][:301] * ((a <= ell) & (ell < b)) for a, b in pairwise(edges)])
     options = {"xatol": 1e-4, "fatol": 1e-7}
     best = optimize.minimize(
         lambda q: sample.absolute({"tt": q @ shapes}),

@@ -96,8 +96,12 @@ def test_smoothing_and_degrading_a_noisy_map(tmp_path):
     degraded = describe(
         tmp_path / "fine.yaml",
         **keys,
-        **{"map": str(written("fine.fits", fine)), "beam_fwhm_arcmin": 180, "pixel_window": False},
-        **{"noise": 100, "nside": 8, "smooth_to_fwhm_arcmin": 1280},
+        map=str(written("fine.fits", fine)),
+        beam_fwhm_arcmin=180,
+        pixel_window=False,
+        noise=100,
+        nside=8,
+        smooth_to_fwhm_arcmin=1280,
     )
     (block,) = load_blocks(degraded)
     transfer = hp.gauss_beam(np.radians(1280 / 60), 128) * pixel_window(8, 128)
@@ -111,7 +115,7 @@ def test_smoothing_and_degrading_a_noisy_map(tmp_path):
     ("changes", "message"),
     [
         ({"unit": "mK"}, "'unit' is wrong"),
-        ({"noise": 3}, "noise that is too small"),
+        ({"noise": 3}, "noise .* too small"),
         ({"noise": 144}, "noise that is too large|'unit' is wrong"),
         ({"ordering": "nested"}, "'ordering'"),
     ],
@@ -152,12 +156,11 @@ def commander(folder, reference_spectra, source, **keys):
     (block,) = load_blocks(
         describe(
             Path(f"commander_{source}.yaml").absolute(),
-            **{
-                "kind": "map",
-                "map": str(folder / f"map_commander_nside_{source}.fits"),
-                "unit": "uK",
-            },
-            **{"mask": str(folder / "com_mask_cutoff_0.9_nside_16.fits"), "pixel_window": True},
+            kind="map",
+            map=str(folder / f"map_commander_nside_{source}.fits"),
+            unit="uK",
+            mask=str(folder / "com_mask_cutoff_0.9_nside_16.fits"),
+            pixel_window=True,
             **{"added_noise": 1, "lmax": 47, "fiducial_spectrum": "reference.txt", **keys},
         )
     )

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import joblib
 import numpy as np
-from tqdm import tqdm
 from cobaya.yaml import yaml_dump, yaml_load
+from tqdm import tqdm
 
 from .. import methods as block_methods
 from ..data.blocks import Block, PixelBlock
-from ..likelihoods.options import Options
 from ..data.cache import Cache, digest
 from ..data.datasets import Source
 from ..errors import InputError
 from ..host.command import Info
+from ..likelihoods.options import Options
 from ..methods.fit_check import check_fit
 from ..theories import SpectrumLibrary
 from .comparison import compare_chains

@@ -45,7 +45,7 @@ def export(
     entry: str | None = None,
     force: bool = False,
 ) -> Path:
-    """Write the tables of ``method`` (default: the input's own class) to the ``.npz`` ``output``."""
+    """Write the tables of ``method`` (default: the input's own class) to an ``.npz`` file."""
     path, run = Path(output), Run(source, entry)
     (variant,) = run.variants([method or run.own.name])
     if variant.name == "Pixel":

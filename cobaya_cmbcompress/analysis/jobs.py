@@ -55,7 +55,7 @@ class Job:
         stack.callback(process.terminate)
         return process
 
-    def show(self, bar: tqdm) -> None:  # type: ignore[type-arg]
+    def show(self, bar: tqdm) -> None:
         """Show how near R−1 is to its target."""
         path = Path(f"{self.root}.progress")
         lines = path.read_text(encoding="utf-8").splitlines() if path.is_file() else []
@@ -71,7 +71,7 @@ class Job:
         errors = [line.partition("*ERROR* ")[2] for line in lines[-200:] if "*ERROR*" in line]
         cause = errors[-1] if errors else next(line for line in lines[::-1] if line.strip("- "))
         if "not compatible" in cause:
-            cause = "its chain was run with other settings. Overwrite it with --force, or give a new --output."
+            cause = "its chain has other settings. Overwrite it with --force, or change --output."
         return f"{self.label} stopped: {cause} (see {log_path(self.root)})"
 
 
@@ -102,7 +102,8 @@ def run_jobs(jobs: list[Job], cores: int | None = None) -> None:
     """Run them all, never with more threads than cores. One failure does not stop the others."""
     cores = cores or joblib.cpu_count()
     threads = max(1, cores // len(jobs))
-    waiting, running, failures = list(jobs), [], []
+    waiting, failures = list(jobs), []
+    running: list[tuple[Job, subprocess.Popen[bytes], tqdm, float]] = []
     with ExitStack() as stack:
         while waiting or running:
             while waiting and len(running) < cores:

@@ -78,8 +78,8 @@ def plot_bands(
     lmax = max(block.multipoles.lmax.get("tt", 2) for block in blocks)
     for index, (label, spectra) in enumerate((models or {}).items()):
         tt = spectra["tt"][2 : lmax + 1]
-        line = style(index) | {"color": "black", "linewidth": 1, "label": plain(label)}
-        plot.plot(np.arange(len(tt)) + 2, _root(tt), **line)
+        dashes = style(index)["linestyle"]
+        plot.plot(np.arange(len(tt)) + 2, _root(tt), "k", ls=dashes, lw=1, label=plain(label))
     plot.legend(frameon=False, fontsize=8)
     return Report({"bands": rows}, {"bands": figure}).save(output)
 

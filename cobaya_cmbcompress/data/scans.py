@@ -66,9 +66,9 @@ class _Beamed(_Tabular):
         lmax = self.lmax or beam_lmax(widths.min())
         if lmax >= len(self.fiducial()["tt"]):
             raise InputError(
-                f"a beam of {widths.min():g} arcminutes with this 'lmax' reaches l = {lmax}, beyond "
-                "the fiducial spectrum. Check that the width is in arcminutes, not degrees; or set "
-                "a lower 'lmax', or a longer 'fiducial_spectrum'."
+                f"a beam of {widths.min():g} arcminutes with this 'lmax' reaches l = {lmax}, "
+                "beyond the fiducial spectrum. Check that the width is in arcminutes, not degrees; "
+                "or set a lower 'lmax', or a longer 'fiducial_spectrum'."
             )
         return lmax
 

@@ -101,7 +101,7 @@ def read_spectra(path: str | Path) -> dict[str, np.ndarray]:
     spectra = {
         name: by_multipole(columns["l"], columns[name], path) for name in NAMES if name in columns
     }
-    if any(spectra[name].min() < 0 for name in ("tt", "ee") if name in spectra) or (
+    if any(columns[name].min() < 0 for name in ("tt", "ee", "bb") if name in columns) or (
         len(spectra) == 3 and np.any(spectra["te"] ** 2 > 1.01 * spectra["tt"] * spectra["ee"])
     ):
         raise InputError(

@@ -98,7 +98,7 @@ class Space:
         """Up to ``count`` Gaussian draws that the prior allows."""
         values, axes = np.linalg.eigh(covariance / np.outer(self.widths, self.widths))
         root = self.widths[:, None] * axes * np.sqrt(np.maximum(values, 0))
-        points = []
+        points: list[np.ndarray] = []
         for point in centre + normal_draws(50 * count, len(centre)) @ root.T:
             if len(points) < count and self.penalty(point) < math.inf:
                 points.append(point)

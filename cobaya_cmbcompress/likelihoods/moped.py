@@ -63,8 +63,7 @@ class MOPED(CMBLikelihood):
 
     def _adopt(self, arrays: Arrays) -> None:
         self.compression = arrays
-        found = Compression(arrays["vectors"], float(arrays["constant"]), float(arrays["error"]))
-        self.method = methods.MOPED(self.full, found)
+        self.method = methods.MOPED(self.full, _compression(arrays))
         names = arrays["names"].tolist()
         self._point = itemgetter(*names, names[0])  # a tuple, even for one name
         self._to_region = np.asfortranarray(np.pad(arrays["to_region"], ((0, 0), (0, 1))))
@@ -134,6 +133,10 @@ class MOPED(CMBLikelihood):
         return self.provider.params
 
 
+def _compression(arrays: Arrays) -> Compression:
+    return Compression(arrays["vectors"], float(arrays["constant"]), float(arrays["error"]))
+
+
 def _checked(arrays: Arrays, setup: Setup) -> Arrays:
     """An exported compression, once it is known to suit this run."""
     space, built_for = setup.space, arrays["names"].tolist()
@@ -146,7 +149,7 @@ def _checked(arrays: Arrays, setup: Setup) -> Arrays:
     peak = dict(zip(built_for, arrays["peak"], strict=True))
     point = np.array([peak.get(name, x) for name, x in zip(space.names, space.centre, strict=True)])
     (model,) = setup.models([point])
-    compressed = methods.MOPED(setup.full, Compression(arrays["vectors"], arrays["constant"], 0))
+    compressed = methods.MOPED(setup.full, _compression(arrays))
     if model is None or not abs(compressed.chi2(*model) - setup.full.chi2(*model)) < 0.2:
         raise InputError(
             "this MOPED was exported for another theory, or other fixed parameters: at its own "

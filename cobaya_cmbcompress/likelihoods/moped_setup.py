@@ -64,7 +64,7 @@ class Setup:
         self, point: np.ndarray, index: int, size: float, fixed: BandPowers
     ) -> tuple[Model, Model]:
         """The models to either side, for a step that agrees with one twice as long."""
-        trials = []
+        trials: list[tuple[float, np.ndarray, Model, Model]] = []
         for halving in range(_HALVINGS + 1):
             move = np.eye(len(point))[index] * size / 2**halving
             ends = self.space.clipped(np.array([point - move, point + move]))

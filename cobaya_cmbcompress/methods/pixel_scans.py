@@ -51,7 +51,7 @@ def _tables(block: PixelBlock) -> Arrays:
     within, across = _grams(matrices, splits, weights)
     linear, quadratic = [], []
     for split, leak, gram in zip(splits, leaks.astype(float), within, strict=True):
-        trace = np.einsum("kii->k", matrices[:, :split, :split], dtype=float)
+        trace = np.trace(matrices[:, :split, :split], axis1=1, axis2=2, dtype=float)
         linear.append(trace - leak[:, :split] @ data[:split])
         quadratic.append(leak[:, :split] @ leak[:, :split].T - gram / 2)
     first = splits[0]

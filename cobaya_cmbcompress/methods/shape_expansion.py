@@ -15,6 +15,7 @@ import numpy as np
 
 from ..data.blocks import Block, PixelBlock, TabulatedBlock
 from ..data.spectra import Spectra
+from ..errors import InputError
 from .base import Method, only
 from .pixel import PixelTerm
 from .shape_tables import CUBIC_MODES, basis_table, monomials, slope_table

@@ -257,7 +257,7 @@ class Builder:
                     break
             else:
                 self._add(batch)
-        report = {"misses": misses, "spent": self.spent, "fresh": surprise}
+        report: dict[str, object] = {"misses": misses, "spent": self.spent, "fresh": surprise}
         if surprise > 1:  # out of calls, and its estimates were too hopeful: trust them less
             report["roughness"] = library.arrays["roughness"] * (2 * surprise) ** 2
         return library.arrays | {name: np.asarray(value) for name, value in report.items()}

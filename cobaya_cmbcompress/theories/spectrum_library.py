@@ -83,8 +83,8 @@ class SpectrumLibrary(SpectraTheory):
         with reported(self.log):
             if len(self._slow) > _MOST_PARAMETERS:
                 raise InputError(
-                    f"the theory has {len(self._slow)} sampled parameters, and the library takes at "
-                    f"most {_MOST_PARAMETERS}. Fix some, or use the theory directly."
+                    f"the theory has {len(self._slow)} sampled parameters, and the library takes "
+                    f"at most {_MOST_PARAMETERS}. Fix some, or use the theory directly."
                 )
             if self._slow:
                 arrays = lead(lambda spread: self._arrays(info, spread), recipe.compute)
@@ -134,10 +134,10 @@ class SpectrumLibrary(SpectraTheory):
         )
         if arrays["misses"] > 0.01:
             self.mpi_warning(
-                "The library cannot meet its tolerance, so %.0f%% of a chain's points will need the "
-                "real code, which is slow. Near the peak it errs by about %.2g in -2 ln L. That may "
-                "be the code's own numerical noise: raise its accuracy, or 'tolerance' to %.1g. If "
-                "not, raise 'max_calls'.",
+                "The library cannot meet its tolerance, so %.0f%% of a chain's points will need "
+                "the real code, which is slow. Near the peak it errs by about %.2g in -2 ln L. "
+                "That may be the code's own numerical noise: raise its accuracy, or 'tolerance' "
+                "to %.1g. If not, raise 'max_calls'.",
                 *(100 * arrays["misses"], arrays["typical_error"], 3 * arrays["typical_error"]),
             )
         derived = zip(self.code.recipe.derived, arrays["peak/derived"], strict=True)

@@ -1,0 +1,93 @@
+"""``cmbcompress compare`` from an empty and a warm cache, against the same steps without it.
+
+python benchmarks/end_to_end.py [FOLDER]
+"""
+
+import csv
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import cholesky_seconds, example, posterior_survey, seconds_per_call, show, show_machine
+from threadpoolctl import threadpool_limits
+
+from cobaya_cmbcompress.analysis.examples import FOLDER
+
+os.environ["OMP_NUM_THREADS"] = "1"  # for CAMB in this process; the timed commands do not get it
+CORES = 2
+RUNS = [  # example, flags, the cache that it uses
+    ("first_peak", ["--reweight"], "a"),
+    ("first_peak", ["--reweight"], "a"),
+    ("first_peak", [], "b"),
+    ("first_peak", [], "b"),
+    ("planck", [], "c"),
+]
+
+
+def plain_seconds(name):
+    """One thread's time for CAMB, and for the plain likelihood, at a posterior sample."""
+    run = example(name)
+    with threadpool_limits(1):
+        survey = posterior_survey(run, 8)
+        (library,) = run.model(run.quick).theory.values()
+        inputs = [params for _, params in survey.models.values()]
+        theory = seconds_per_call(library.code.recipe.compute, inputs, 1)
+        if name == "planck":
+            return theory, 0.0
+        # The least that the dense formula can cost: its factorisations, with no matrix to fill.
+        return theory, sum(cholesky_seconds(len(block.data)) for block in run.blocks)
+
+
+def steps(output):
+    """The theory's and the likelihood's calls, by chain."""
+    for log in sorted(output.glob("chains/*.log")):
+        text = log.read_text(encoding="utf-8")
+        counts = dict(
+            re.findall(r"Average evaluation time for \S*?(cmb|Library): .*?(\d+) eval", text)
+        )
+        if counts:
+            yield log.stem, int(counts["Library"]), int(counts["cmb"])
+
+
+def main(folder):
+    rows = []
+    for index, (name, flags, cache) in enumerate(RUNS):
+        state, output = "warm" if (folder / cache).exists() else "empty", folder / f"run_{index}"
+        os.environ["XDG_CACHE_HOME"] = str(folder / cache)
+        command = [sys.executable, "-m", "cobaya_cmbcompress", "compare", FOLDER / f"{name}.yaml"]
+        start = time.perf_counter()
+        subprocess.run(
+            [*command, *flags, "--cores", str(CORES), "--output", output],
+            check=True,
+            env={k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"},
+        )
+        seconds = time.perf_counter() - start
+        with (output / "summary.csv").open(encoding="utf-8") as file:
+            worst = max(float(row["R-1"]) for row in csv.DictReader(file))
+        theory, dense = plain_seconds(name)
+        chains = list(steps(output))
+        plain = sum(
+            slow * theory + calls * dense * (chain == "Pixel") for chain, slow, calls in chains
+        )
+        rows.append(
+            {"compare": " ".join([f"{name}.yaml", *flags]), "cache": state, "s": round(seconds)}
+            | {"largest R-1": worst, "steps": int(np.sum([calls for _, _, calls in chains]))}
+            | {
+                "CAMB s": theory,
+                "plain hours": plain / CORES / 3600,
+                "ratio": round(plain / CORES / seconds),
+            }
+        )
+        show(f"On {CORES} cores", rows)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        show_machine()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1] if sys.argv[1:] else scratch).absolute())

@@ -1,0 +1,138 @@
+"""The examples that run CAMB, against live CAMB and the uncompressed likelihood."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from cobaya import run
+from conftest import needs
+from toys import LIBRARY, chi2_at, model_of
+
+from cobaya_cmbcompress.analysis.examples import FOLDER
+from cobaya_cmbcompress.analysis.runs import Run, Variant, load_input
+from cobaya_cmbcompress.analysis.samples import against, effective_size, moments
+from cobaya_cmbcompress.analysis.survey import Survey
+
+pytestmark = pytest.mark.slow
+FULL, MOPED = Variant("BandPowers"), Variant("MOPED")
+
+
+def surveyed(info, count, steps):
+    """``count`` samples of the uncompressed posterior, from a chain of ``steps`` accepted ones."""
+    inputs = Run(info)
+    library = inputs.model(FULL).theory[LIBRARY]
+    arrays, names = library.library.arrays, library.space.names
+    chain_info = inputs.input_for(FULL)
+    chain_info["theory"][LIBRARY]["start"] = dict(
+        zip(names, library.space.centre.tolist(), strict=True)
+    )
+    for name, best in zip(names, arrays["best"].tolist(), strict=True):
+        chain_info["params"][name]["ref"] = best
+    settings = {"max_samples": steps, "Rminus1_stop": 0, "seed": 1, "learn_every": 1000}
+    settings |= {"covmat": arrays["covariance"], "covmat_params": names, "measure_speeds": False}
+    sample = run(chain_info | {"sampler": {"mcmc": settings}, "output": None})[1].products()[
+        "sample"
+    ]
+    points = np.repeat(sample[names].to_numpy(float), np.asarray(sample["weight"], int), axis=0)
+    return Survey(
+        inputs, points[np.linspace(len(points) / 10, len(points) - 1, count).astype(int)], FULL
+    ), library
+
+
+def moped_against_full(survey):
+    """The rms error in χ², and the largest shift in σ and change of width after reweighting."""
+    difference = survey.evaluate(MOPED).chi2 - survey.evaluate(FULL).chi2
+    weights = np.exp(-(difference - difference.min()) / 2)
+    assert effective_size(weights) > 0.9 * len(weights)
+    (shift, ratio), _ = against(
+        moments(survey.points, weights), moments(survey.points, weights**0), paired=True
+    )
+    result = difference.std(), np.abs(shift).max(), np.abs(ratio - 1).max()
+    print(*result, len(survey.likelihood(MOPED).compression["vectors"]))
+    return result
+
+
+def errors_against_live(library, likelihood, points):
+    inputs = [library.space.inputs(point) for point in points]
+    pairs = zip(
+        library.outputs_at(inputs), map(library.code.recipe.compute, inputs), inputs, strict=True
+    )
+    errors = np.array(
+        [likelihood.chi2(ours, p) - likelihood.chi2(live, p) for ours, live, p in pairs]
+    )
+    print(np.sqrt(np.mean(errors**2)), np.abs(errors).max())
+    assert np.mean(errors != 0) > 0.9
+    return errors
+
+
+@pytest.mark.parametrize("case", ["plain", "nnu", "ref 10σ off"])
+def test_planck(planck_folder, case):
+    info = load_input(FOLDER / "planck.yaml")
+    if case == "nnu":
+        info["params"]["nnu"] = {"prior": {"min": 0.05, "max": 10}, "ref": 3.044, "proposal": 0.05}
+    if case == "ref 10σ off":
+        far = {"ombh2": 0.0209, "omch2": 0.134, "H0": 73.2, "logA": 2.9, "ns": 1.008, "tau": 0.133}
+        for name, value in (far | {"A_planck": 0.975}).items():
+            info["params"][name]["ref"] = value
+    survey, library = surveyed(info, 200, 2500)
+    rms, shift, width = moped_against_full(survey)
+    assert rms < (0.15 if case == "nnu" else 0.05) and shift < 0.03 and width < 0.03
+    if case == "plain":
+        errors = errors_against_live(library, survey.likelihood(FULL), survey.points[::5])
+        assert np.sqrt(np.mean(errors**2)) < 0.05 and library.library.arrays["spent"] <= 200
+        published = {"ombh2": (0.02236, 0.00015), "omch2": (0.1202, 0.0014), "ns": (0.9649, 0.0044)}
+        for name, (mean, error) in published.items():
+            values = survey.points[:, survey.names.index(name)]
+            assert (values.mean(), values.std()) == pytest.approx((mean, error), abs=0.8 * error)
+
+
+@pytest.mark.parametrize(("lmax", "cdm_is_free"), [(1500, True), (300, False), (300, True)])
+def test_gupta_heavens_from_the_wrong_fiducial(lmax, cdm_is_free):
+    info = load_input(FOLDER / "gupta_heavens.yaml")
+    info["likelihood"]["cmb"]["dataset"] = f"gupta_heavens_sim_{lmax}"
+    if lmax == 300:
+        del info["theory"][LIBRARY]["theory"]["camb"]["extra_args"]["AccuracyBoost"]
+    if not cdm_is_free:
+        info["params"]["Omega_cdm"] = {"value": 0.254, "drop": True}
+    _, shift, width = moped_against_full(surveyed(info, 1000, 4000)[0])
+    assert shift < 0.1 and width < 0.05
+
+
+def test_first_peak_library_against_live_camb():
+    model, rng = Run(FOLDER / "first_peak.yaml").model(Variant("Pixel")), np.random.default_rng(0)
+    least, points = chi2_at(model, [0.68, 40, 15]), []
+    while len(points) < 50:
+        point = rng.uniform([0.1, 15, 11], [1, 100, 23])
+        if model.logprior(point) > -np.inf and chi2_at(model, point) < least + 16:
+            points.append(point)
+    assert (
+        np.abs(errors_against_live(model.theory[LIBRARY], model.likelihood["cmb"], points)).max()
+        < 0.1
+    )
+
+
+@pytest.mark.parametrize("name", ["Pixel", "MOPED"])
+def test_class_in_place_of_camb(small, name):
+    needs(find_spec("classy"), "needs classy")
+    likelihood = {
+        "cmb": {"class": f"cobaya_cmbcompress.{name}", "dataset": str(small["scan"].path)}
+    }
+    tilt = {"prior": {"min": 0.8, "max": 1.2}}
+    with_camb = {
+        "theory": {
+            "camb": {"extra_args": {"lens_potential_accuracy": 0, "num_massive_neutrinos": 0}}
+        },
+        "params": {"H0": 67, "ombh2": 0.022, "omch2": 0.12, "tau": 0.05, "mnu": 0, "ns": tilt},
+    }
+    with_camb["params"]["As"] = 2e-9
+    with_class = {
+        "theory": {LIBRARY: {"theory": {"classy": {"path": "global"}}}},
+        "params": {"H0": 67, "omega_b": 0.022, "omega_cdm": 0.12, "tau_reio": 0.05, "n_s": tilt},
+    }
+    with_class["params"]["A_s"] = 2e-9
+    camb, classy = (model_of(info | {"likelihood": likelihood}) for info in (with_camb, with_class))
+    values = np.array(
+        [[chi2_at(model, [n]) for n in (0.85, 0.96, 1.15)] for model in (camb, classy)]
+    )
+    assert values[1] == pytest.approx(values[0], abs=0.15)
+    assert np.ptp(values[0]) > 1
