@@ -134,6 +134,13 @@ def test_a_header_with_the_wrong_ordering(small, sky):
         load_blocks(edited(small["map"].path, "wrong.yaml", map=path, noise=20))
 
 
+def test_a_bright_galaxy_is_not_taken_for_a_wrong_ordering(small, sky):
+    x, _, z = hp.pix2vec(8, np.arange(768))
+    galaxy = 1e5 * np.exp(-((z / 0.1) ** 2)) * (2 + x) * (1 - sky[1])
+    path = written("raw.fits", sky[0] + galaxy + 3000 * z)
+    assert chi2(small, map=path) == pytest.approx(chi2(small), abs=1e-5)
+
+
 def test_an_undegraded_nside_2048_map_is_refused_unread(small, tmp_path, monkeypatch):
     column = fits.Column("T", "1024B", array=np.ones((12 * 2048**2 // 1024, 1024), np.uint8))
     table = fits.BinTableHDU.from_columns([column])

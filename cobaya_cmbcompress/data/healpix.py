@@ -82,9 +82,16 @@ def check_ordering(values: np.ndarray, path: Path, header: Header) -> None:
     """Raise if the map is clearly smoother when read in the other ordering."""
     if header.nside < 8:
         return
+    if not header.nested:
+        # Runs of a RING file share a latitude, so the Galaxy would look smooth in either ordering.
+        ring = hp.pix2ring(header.nside, np.arange(len(values)), nest=True)
+        totals, counts = (
+            np.bincount(ring, each) for each in (np.nan_to_num(values), np.isfinite(values))
+        )
+        values = values - (totals / np.maximum(counts, 1))[ring]
     other = hp.reorder(values, r2n=True) if header.nested else hp.reorder(values, n2r=True)
     rough, smooth = _roughness(values), _roughness(other)
-    if smooth < rough * (1 - 8 / math.sqrt(np.isfinite(values).sum())):
+    if smooth < rough * (1 - 12 / math.sqrt(np.isfinite(values).sum())):
         read_as, likely = ("nested", "ring") if header.nested else ("ring", "nested")
         raise InputError(
             f"{path} was read as {read_as.upper()}, but neighbouring pixels agree better as "
@@ -93,11 +100,11 @@ def check_ordering(values: np.ndarray, path: Path, header: Header) -> None:
 
 
 def _roughness(nested: np.ndarray) -> float:
-    """The mean difference between the north and south, and east and west, quarters of a pixel."""
+    """The median difference between the north and south, and east and west, quarters of a pixel."""
     quarters = nested.reshape(-1, 4)
     steps = np.abs(quarters[:, :2] - quarters[:, :1:-1])
     steps = steps[np.isfinite(steps)]
-    return float(steps.mean()) if steps.size else math.inf
+    return float(np.median(steps)) if steps.size else math.inf
 
 
 def resampled(values: np.ndarray, nside: int) -> np.ndarray:
