@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import healpy as hp
 import numpy as np
 import pytest
 from cobaya import run
@@ -94,6 +95,10 @@ def test_yaml_snippets(text, small):
         name = {"spectrum": "bands"}.get(content["kind"], content["kind"])
         for path in small[name].path.parent.iterdir():
             Path(path.name).write_bytes(path.read_bytes())
+        if "nside" in content:
+            sky = np.random.default_rng(0).normal(size=12 * 64**2)
+            for file, values in (("full_resolution", sky), ("full_resolution_mask", sky**0), ("dust", sky**2)):
+                hp.write_map(f"{file}.fits", values, dtype=float)
         Path("snippet.yaml").write_text(text, encoding="utf-8")
         assert load_blocks("snippet.yaml")
     else:
