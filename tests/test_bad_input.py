@@ -43,6 +43,10 @@ def test_tables_as_people_save_them(text):
         ("1,5;2\n3,5;4\n", "commas inside numbers"),
         ("1 2\n3 nan\n", "row 2 holds NaN"),
         ("1 2 3\n", "has 3 columns"),
+        ("#DIV/0!,2\n3,4\n", "line 1 has '#DIV/0!'"),
+        ("1,2\n#N/A,4\n", "line 2 has '#N/A'"),
+        ("value,sigma\nabout 1,2\n3,4\n", "line 2 has 'about'"),
+        ("1,2,north\n3,4,south\n", "remove a column of text"),
         ("", "no rows of numbers"),
     ],
 )

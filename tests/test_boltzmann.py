@@ -90,8 +90,6 @@ def test_planck(planck_folder, case):
 def test_gupta_heavens_from_the_wrong_fiducial(lmax, cdm_is_free):
     info = load_input(FOLDER / "gupta_heavens.yaml")
     info["likelihood"]["cmb"]["dataset"] = f"gupta_heavens_sim_{lmax}"
-    if lmax == 300:
-        del info["theory"][LIBRARY]["theory"]["camb"]["extra_args"]["AccuracyBoost"]
     if not cdm_is_free:
         info["params"]["Omega_cdm"] = {"value": 0.254, "drop": True}
     _, shift, width = moped_against_full(surveyed(info, 1000, 4000)[0])

@@ -97,7 +97,11 @@ def test_yaml_snippets(text, small):
             Path(path.name).write_bytes(path.read_bytes())
         if "nside" in content:
             sky = np.random.default_rng(0).normal(size=12 * 64**2)
-            for file, values in (("full_resolution", sky), ("full_resolution_mask", sky**0), ("dust", sky**2)):
+            for file, values in (
+                ("full_resolution", sky),
+                ("full_resolution_mask", sky**0),
+                ("dust", sky**2),
+            ):
                 hp.write_map(f"{file}.fits", values, dtype=float)
         Path("snippet.yaml").write_text(text, encoding="utf-8")
         assert load_blocks("snippet.yaml")

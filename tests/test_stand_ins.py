@@ -135,7 +135,13 @@ def errors_within_16(blocks, models):
     indices, values, handed = np.array(rows).T
     near = values < values.min() + 16.2
     indices, values, handed = indices[near].astype(int), values[near], handed[near]
-    exact = np.array([dense.chi2(models[index]) for index in indices])
+    # The dense formula is slow, so a tight tolerance finds the worst points for it.
+    tight = Pixel(blocks, tolerance=0.002)
+    exact = np.array([tight.chi2(models[index]) for index in indices])
+    for worst in np.argsort(np.abs(values - exact))[-8:]:
+        checked = dense.chi2(models[indices[worst]])
+        assert checked == pytest.approx(exact[worst], abs=0.002)
+        exact[worst] = checked
     weights = np.exp(-(exact - exact.min()) / 2)
     return (
         np.abs(values - exact).max(),

@@ -57,7 +57,8 @@ def compare(
         )
     if yaml_load(yaml_dump(run.info)) != run.info:
         raise InputError("compare needs an input that YAML can hold: write functions as strings.")
-    folder = Path(output or f"{run.info.get('output') or 'chains/run'}_compare".replace("/_", "_"))
+    prefix = str(run.info.get("output") or "chains/run").rstrip("/")
+    folder = Path(output or f"{prefix}_compare")
     exact, carrier = Variant("Pixel"), Variant("ShapeExpansion")
     if reweight:
         if not all(isinstance(block, PixelBlock) for block in run.blocks):

@@ -12,7 +12,8 @@ import numpy as np
 from ..errors import InputError, prefixed
 
 FITS_SUFFIXES = (".fits", ".fit", ".fits.gz")
-_COMMENT = re.compile(r"#|%|!|//")
+# A spreadsheet's errors, such as #N/A and #DIV/0!, are no comments: they stand for lost data.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|%|(?<![A-Z])(?<!/0)!|//")
 _DELIMITER = re.compile(r"\s*[,;]\s*|\s+")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)|(?<=\d)(?=[-+]\d{3}$)")
 _UNIT = re.compile(r"\s*[(\[].*?[)\]]")
@@ -141,6 +142,10 @@ def _read_text(path: Path) -> tuple[np.ndarray, list[str]]:
             _check_row(number, body, len(rows[0] if rows else fields))
             rows.append(values)
     if not rows:
+        for number, line in preamble[::-1]:  # if rows have text in them, say where
+            body = _COMMENT.split(line, maxsplit=1)[0]
+            if any(_number(field) is not None for field in _fields(body)):
+                _check_row(number, body, len(_fields(body)))
         raise InputError("no rows of numbers found. Save it as a plain UTF-8 text table.")
     return np.array(rows), _header(preamble, len(rows[0]))
 
@@ -157,7 +162,7 @@ def _check_row(number: int, line: str, width: int) -> None:
             what = f"'{field}'" if field else "an empty cell"
             raise InputError(
                 f"line {number} has {what} where a number should be. "
-                "Correct it, or start the line with #."
+                "Correct it, remove a column of text, or start the line with '# '."
             )
     if len(fields) != width:
         raise InputError(
@@ -172,7 +177,8 @@ def _header(preamble: list[tuple[int, str]], width: int) -> list[str]:
     for number, line in preamble:
         fields = _fields(_COMMENT.split(line, maxsplit=1)[0])
         numeric = [_number(field) is not None for field in fields]
-        if len(fields) == width and (2 * sum(numeric) > width or (numeric and numeric[0])):
+        looks_like_data = 2 * sum(numeric) > width or any(numeric[:1]) or line.startswith("#")
+        if sum(numeric) >= max(width, 2) or (len(fields) == width and looks_like_data):
             _check_row(number, line, width)
         words = _fields(_UNIT.sub("", _COMMENT.sub("", line)))
         if len(words) == width and all(_number(word) is None for word in words):

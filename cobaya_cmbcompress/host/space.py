@@ -49,7 +49,7 @@ class Space:
             ref.median() if hasattr(ref, "median") else median if math.isnan(ref) else ref
             for ref, median in zip(self._prior.ref_pdf, self.medians, strict=True)
         ]
-        self.centre = self.clipped(np.array(centres))
+        self.centre = self.clipped(np.array(centres, dtype=float))
         """The centre of ``ref``, or else of the prior."""
         self._external = info.get("prior")
 

@@ -26,6 +26,9 @@ from ..methods.moped import Compression
 from .base import CMBLikelihood
 from .moped_setup import Setup
 
+_REFUSED = 0.15
+"""An rms error in χ² beyond this could move a mean by a tenth of its σ."""
+
 
 class MOPED(CMBLikelihood):
     """CMB band powers compressed to one number a parameter (Gupta & Heavens 2002)."""
@@ -44,6 +47,11 @@ class MOPED(CMBLikelihood):
             return
         with reported(self.log):
             self._adopt(self._compress(provider))
+            if self.compression["error"] > _REFUSED and self.options.extra_vectors is not False:
+                raise InputError(
+                    f"MOPED's χ² would err by {self.compression['error']:.2f} rms, because the "
+                    "covariance changes too much across this posterior. Use BandPowers."
+                )
         arrays = self.compression
         fiducial = dict(zip(arrays["names"].tolist(), arrays["fiducial"].tolist(), strict=True))
         store_option(provider.model, self.get_name(), "fiducial", fiducial)
@@ -52,7 +60,7 @@ class MOPED(CMBLikelihood):
             *(len(self.full.values), len(arrays["vectors"]), arrays["order"].tolist()),
             *(fiducial, arrays["error"]),
         )
-        if arrays["error"] > 0.1:
+        if arrays["error"] > _REFUSED:
             self.mpi_warning("That error biases the posterior: allow 'extra_vectors'.")
 
     def on_blocks(self, blocks: list[Block]) -> CMBLikelihood:
@@ -134,7 +142,8 @@ class MOPED(CMBLikelihood):
 
 
 def _compression(arrays: Arrays) -> Compression:
-    return Compression(arrays["vectors"], float(arrays["constant"]), float(arrays["error"]))
+    constant, error = float(arrays["constant"]), float(arrays["error"])
+    return Compression(arrays["vectors"], arrays["shift"], constant, error)
 
 
 def _checked(arrays: Arrays, setup: Setup) -> Arrays:

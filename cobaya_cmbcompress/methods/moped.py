@@ -27,6 +27,8 @@ Model = tuple[Spectra, Sequence[float]]
 class Compression(NamedTuple):
     vectors: np.ndarray
     """One row of weights on the band powers for each compressed number."""
+    shift: np.ndarray
+    """Added to the compressed numbers. It is zero unless the covariance depends on the model."""
     constant: float
     error: float
     """The rms error in χ² on the models that tested it, where χ² is near its least."""
@@ -66,7 +68,7 @@ def compress(
     centre = whitened(peak)
     derivatives = np.array([whitened(high) - whitened(low) for low, high in steps])
     rows = _orthonormal(np.empty((0, len(centre))), derivatives.reshape(-1, len(centre)), 1e-6)
-    error = 0.0
+    error, shift = 0.0, np.zeros(len(rows))
     if len(probes):
         points = np.array([whitened(probe) for probe in probes])
         rise = np.maximum(np.square(points).sum(axis=1) - centre @ centre, 0)
@@ -80,8 +82,17 @@ def compress(
             rows = _orthonormal(rows, candidate[None], 1e-12)
             bends = (points - centre) / np.sqrt(slack)[:, None]
             candidate = linalg.svd(bends - bends @ rows.T @ rows, full_matrices=False)[2][0]
+        shift = np.zeros(len(rows))
+        if fixed is not full:
+            # A covariance that moves with the model tilts χ². Shifting the data does the same.
+            numbers = np.vstack([centre, points]) @ rows.T
+            missed = np.array([full.chi2(*each) for each in (peak, *probes)]) - np.sum(numbers**2, axis=1)
+            design, target = 2 * (numbers[1:] - numbers[0]) / slack[:, None], (missed[1:] - missed[0]) / slack
+            shift = np.linalg.lstsq(design, target)[0]
+            error = float(np.sqrt(np.mean((design @ shift - target) ** 2)))
     vectors = np.reshape([fixed.whiten(row, transposed=True) for row in rows], rows.shape)
-    return Compression(vectors, full.chi2(*peak) - float(np.sum((rows @ centre) ** 2)), error)
+    constant = full.chi2(*peak) - float(np.sum((rows @ centre + shift) ** 2))
+    return Compression(vectors, shift, constant, error)
 
 
 def _error(rows: np.ndarray, centre: np.ndarray, points: np.ndarray, slack: np.ndarray) -> float:
@@ -94,7 +105,7 @@ class MOPED(Method):
     def __init__(self, full: BandPowers, compression: Compression) -> None:
         super().__init__(full.blocks)
         self.full, self.compression = full, compression
-        self._data = -(compression.vectors @ full.values)
+        self._data = compression.shift - compression.vectors @ full.values
         # For Gaussian bands with one gain, the vectors absorb the windows.
         folded = compression.vectors @ full.binning.windows
         self._folded = [
@@ -107,7 +118,7 @@ class MOPED(Method):
         """The compressed numbers of the model, less those of the data."""
         gain = gains[0]
         if not self._can_fold or gains.count(gain) < len(gains):
-            return self.compression.vectors @ self.full.residuals(spectra, gains)
+            return self.compression.vectors @ self.full.residuals(spectra, gains) + self.compression.shift
         y = self._data
         for name, matrix in self._folded:
             powers = spectra[name]

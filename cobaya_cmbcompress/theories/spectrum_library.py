@@ -99,7 +99,7 @@ class SpectrumLibrary(SpectraTheory):
             name: [entry.get(key) for key in ("prior", "value")]
             for name, entry in space.params.items()
         }
-        start = space.point(options.start or {}, "start")
+        start = space.clipped(space.point(options.start or {}, "start"))
         # A function's address says nothing of what it does, so its values stand for it.
         samples = [space.inputs(point) for point in islice(space.starts(start), 4)]
         posterior = (info.get("prior") or {}, judging_entries(info["likelihood"]))
