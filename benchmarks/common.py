@@ -58,8 +58,10 @@ def posterior_survey(run, count):
 
 def logp_seconds(likelihood, survey):
     """The mean time of ``logp``, given the spectra: the theory is replaced by stored results."""
-    current = {}
-    likelihood.provider = provider = SimpleNamespace(get_Cl=lambda **_: current["spectra"])
+    current = [None]
+    likelihood.provider = provider = SimpleNamespace(
+        get_Cl=lambda ell_factor, units=None: current[0]
+    )
     likelihood._get_cl = provider.get_Cl
     cases = [
         (spectra, params, {name: params[name] for name in likelihood.input_params})
@@ -67,7 +69,7 @@ def logp_seconds(likelihood, survey):
     ]
 
     def call(case):
-        current["spectra"], provider.params, own = case
+        current[0], provider.params, own = case
         likelihood.logp(**own)
 
     return seconds_per_call(call, cases)

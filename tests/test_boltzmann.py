@@ -90,6 +90,10 @@ def test_planck(planck_folder, case):
 def test_gupta_heavens_from_the_wrong_fiducial(lmax, cdm_is_free):
     info = load_input(FOLDER / "gupta_heavens.yaml")
     info["likelihood"]["cmb"]["dataset"] = f"gupta_heavens_sim_{lmax}"
+    if lmax == 300 and cdm_is_free:
+        # This long, curved posterior would mostly need CAMB itself. Both methods get the same
+        # spectra, so coarser ones test the compression just as well.
+        info["theory"][LIBRARY] |= {"tolerance": 10, "max_calls": 160}
     if not cdm_is_free:
         info["params"]["Omega_cdm"] = {"value": 0.254, "drop": True}
     _, shift, width = moped_against_full(surveyed(info, 1000, 4000)[0])

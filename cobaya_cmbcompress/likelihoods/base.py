@@ -43,6 +43,8 @@ class CMBLikelihood(Likelihood):
     extra_vectors: Any
 
     _own_options: tuple[str, ...] = ()
+    _reads_all = False
+    """Whether ``chi2`` needs every parameter of the run, and not just its own."""
     _needs_own_tables = False
     """Whether a file exported for this class serves this class alone."""
     _at_resume_prefer_new = ["version", "cache_dir", "fiducial"]  # noqa: RUF012
@@ -70,6 +72,7 @@ class CMBLikelihood(Likelihood):
             if isinstance(block, PixelBlock):
                 block.release()
         self._is_scaled = bool(options.quadrupole or any(self._calibrations))
+        self._shared_calibration = isinstance(options.calibration, str) and options.calibration
         self._unit_gains = [1.0] * len(self.data)
         self._describe()
 
@@ -129,9 +132,9 @@ class CMBLikelihood(Likelihood):
             gain = 1.0
             if quadrupole := self.options.quadrupole:
                 gain = D2_PER_Q2 * params[quadrupole] ** 2 / float(spectra["tt"][2])
-            return [
-                gain / float(params[name]) ** 2 if name else gain for name in self._calibrations
-            ]
+            if self._shared_calibration:
+                return [gain / float(params[self._shared_calibration]) ** 2] * len(self.data)
+            return [gain / float(params[n]) ** 2 if n else gain for n in self._calibrations]
         except ZeroDivisionError:
             return [float("inf")] * len(self.data)
 
@@ -139,14 +142,10 @@ class CMBLikelihood(Likelihood):
         """−2 ln L for D_l in µK², and the values of the run's parameters."""
         return self.method.chi2(spectra, self.gains(spectra, params))
 
-    def _values(self, params: dict[str, Any]) -> Mapping[str, float]:
-        return params
-
     def logp(self, **params: Any) -> float:
         try:
-            return -0.5 * self.chi2(
-                self._get_cl(ell_factor=True, units="FIRASmuK2"), self._values(params)
-            )
+            spectra = self._get_cl(ell_factor=True, units="FIRASmuK2")
+            return -0.5 * self.chi2(spectra, self.provider.params if self._reads_all else params)
         except InputError as error:
             raise LoggedError(self.log, "%s", error) from None
 

@@ -34,6 +34,7 @@ class MOPED(CMBLikelihood):
     """CMB band powers compressed to one number a parameter (Gupta & Heavens 2002)."""
 
     _own_options = ("bands", "parameters", "fiducial", "extra_vectors")
+    _reads_all = True
 
     def _method(self, blocks: list[Block]) -> methods.Method:
         # The vectors need the theory, which does not exist yet.
@@ -136,9 +137,6 @@ class MOPED(CMBLikelihood):
         offset = blas.dgemv(1.0, self._to_region, self._point(params), -1.0, self._peak)
         method = self.method if blas.dnrm2(offset) <= 1 else self.full
         return method.chi2(spectra, self.gains(spectra, params))
-
-    def _values(self, params: dict[str, Any]) -> Mapping[str, float]:
-        return self.provider.params
 
 
 def _compression(arrays: Arrays) -> Compression:

@@ -46,6 +46,11 @@ class Expansion:
         # Row 1 of the product with ``_matrix`` becomes the 1 of (1, c).
         on_surface = surface.power_laws(FINE_SLOPES) @ self._matrix.T
         self._on_surface = np.stack([on_surface[:-1], np.diff(on_surface, axis=0)], axis=1)
+        # Single precision halves the memory that a call reads, which is most of its time.
+        self._matrix, self._on_surface = (
+            np.clip(each, -1e30, 1e30).astype(np.float32)
+            for each in (self._matrix, self._on_surface)
+        )
         self._count = len(self._basis["modes"])
         self._factors = monomials(self._count) + 1
         nodes = self._basis["log_amplitudes"]
@@ -75,7 +80,7 @@ class Expansion:
             coefficients = np.stack([table["coefficients"] for table in tables], axis=1)
             scales = np.maximum(tables[2]["errors"], tables[3]["errors"])
             scales = np.maximum(scales[1:-2], scales[2:-1])
-            count, weights = self._count, np.zeros((self._cells, 3, len(self._matrix)))
+            count, weights = self._count, np.zeros((self._cells, 3, len(self._matrix)), np.float32)
             weights[:, 0, 2 : 2 + count] = scales[:, :count]
             weights[:, 1, 2 + CUBIC_MODES : 2 + count] = scales[:, count + CUBIC_MODES : -1]
             weights[:, 2, 2 + count :] = scales[:, -1:]
@@ -84,13 +89,14 @@ class Expansion:
 
     def __call__(self, powers: np.ndarray, gain: float) -> tuple[float, float]:
         """−2 ln L and its estimated error. Off the tables, the surface's value and infinity."""
-        c = self._matrix.dot(powers)
+        c = self._matrix.dot(powers.astype(np.float32))
         mean, tilted = c.item(0), c.item(1)
         if not 0 < mean * gain < math.inf:
             return math.inf, math.inf
         log_amplitude, slope, index, part = self.surface.locate(mean, tilted)
         c *= math.exp(-log_amplitude)
-        c -= np.dot((1.0, part), self._on_surface[index])
+        start, change = self._on_surface[index]
+        c -= start + part * change
         c[1] = 1
         log_amplitude += math.log(gain)
         value = self.surface(log_amplitude, slope)
@@ -102,7 +108,7 @@ class Expansion:
         stencil = self._stencils[node] if node in self._stencils else self._stencil(node)
         if stencil is None:
             return value, math.inf
-        factors = c.astype(np.float32).take(self._factors)
+        factors = c.take(self._factors)
         grid = stencil[0][6 * cell : 6 * cell + 24].dot(factors[0] * factors[1] * factors[2])
         series = np.dot(_cubic_weights(along_amplitude), grid.reshape(4, 6)).tolist()
         fourth, minor, beyond = stencil[1][cell].dot(c * c).tolist()

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
-from scipy.spatial.distance import cdist
 
 from ..data.cache import Arrays
 from ..errors import InputError
@@ -163,17 +162,12 @@ class Builder:
         rng, size = np.random.default_rng(len(self.nodes)), len(self.slow)
         lower, upper = self.space.lower[self.slow], self.space.upper[self.slow]
         rises = library.arrays["rises"]
-        # Nodes crowd where the errors were large, which says nothing of where a chain will be.
-        gaps = np.sort(cdist(*[library.interpolant.nodes] * 2), axis=1)[:, min(3, len(rises) - 1)]
-        mass = np.exp(-rises / (3 * _TEMPERATURE)) * np.minimum(gaps, 2) ** size
-        walkers = library.arrays["points"][rng.choice(len(mass), _WALKERS, p=mass / mass.sum())]
+        good = np.argsort(rises)[: max(np.sum(rises < 4 * size + 10), size + 2)]
+        walkers = library.arrays["points"][rng.choice(good, _WALKERS)]
         heights = library.assess(walkers).rise
         root = np.linalg.cholesky(self._covariance)
-        for step in range(60):
-            moves = rng.standard_normal(walkers.shape) @ root.T * 2.4 / math.sqrt(size)
-            if step % 2:  # along the line between two others, which follows a curved posterior
-                moves = rng.uniform(0, 1, (_WALKERS, 1)) * (rng.permutation(walkers) - rng.permutation(walkers))
-            trials = walkers + moves
+        for _ in range(40):
+            trials = walkers + rng.standard_normal(walkers.shape) @ root.T * 2.4 / math.sqrt(size)
             inside = np.all((lower < trials) & (trials < upper), axis=1)
             verdict = library.assess(np.where(inside[:, None], trials, walkers))
             # An interpolated Δ far below zero is an artefact, or a better peak: either way, look.
