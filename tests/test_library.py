@@ -85,6 +85,22 @@ def test_cache_serves_every_class_and_survives_interruption(small, tmp_path):
     assert np.array_equal(again["values"], first["values"])
 
 
+def test_shares_parameters_with_other_likelihoods(small):
+    others = {
+        "prior": "lambda tilt: -0.5 * (tilt / 0.01)**2",
+        "peak": {
+            "external": "lambda _self: -0.5 * (_self.provider.get_param('first_peak') - 220)**2",
+            "requires": {"first_peak": None},
+        },
+    }
+    values = []
+    for library in ({}, None):
+        info = toy_input("BandPowers", small["bands"].path, library=library)
+        info["likelihood"] |= others
+        values.append(model_of(info).loglikes([1, 0.01, 1.002], return_derived=False))
+    assert values[0] == pytest.approx(values[1], abs=0.05)
+
+
 def test_serves_other_likelihoods_in_any_units(small):
     info = toy_input("BandPowers", small["bands"].path, library={})
     info["params"]["shift"] = uniform(-1, 1, 0, 0.1)

@@ -33,6 +33,12 @@ class Toy(Theory):
     def get_allow_agnostic(self):
         return True
 
+    def get_can_support_params(self):
+        return ["amplitude", "tilt", "stretch"]
+
+    def get_can_provide_params(self):
+        return ["first_peak"]
+
     def must_provide(self, **requirements):
         self.lmax = max(getattr(self, "lmax", 2), requirements.get("Cl", {}).get("tt", 2))
 

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..data.spectra import Spectra
-from ..errors import InputError, suggestion
+from ..errors import InputError, require_memory, suggestion
 from ..host.space import Space
 from ..host.theory_code import full_input
 from ..likelihoods.base import CMBLikelihood
@@ -66,6 +66,8 @@ class Survey:
         own = model.likelihood[run.entry]
         self._likelihoods = {quick.label: own}
         lmax, place = own.get_requirements()["Cl"], list(model.likelihood).index(run.entry)
+        size = 8.0 * len(points) * sum(lmax.values())
+        require_memory(size, f"holding the spectra of {len(points)} points", "Use fewer points.")
         self.rest = np.full(len(points), math.inf)
         """−2 ln of the prior and of the other likelihoods."""
         self.models: dict[int, tuple[Spectra, dict[str, float]]] = {}

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from cobaya.model import Model
-from cobaya.theory import Provider
+from cobaya.model import Model, as_requirement_list
+from cobaya.theory import Provider, TheoryCollection
 from pydantic import Field
 
 from ..data.cache import Arrays, Cache
@@ -19,8 +19,8 @@ from ..errors import InputError, validated
 from ..host.command import Info, reported, run_info
 from ..host.outputs import Outputs
 from ..host.ranks import Mapper, lead
-from ..host.space import Space
-from ..host.theory_code import Recipe, TheoryCode, has_negative_density
+from ..host.space import Space, quiet
+from ..host.theory_code import Recipe, TheoryCode, full_input, has_negative_density
 from .base import SpectraTheory
 from .judge import Judge, judging_entries, publish
 from .library import Library
@@ -50,12 +50,34 @@ class SpectrumLibrary(SpectraTheory):
             self._options = validated(
                 _Options, {k: getattr(self, k) for k in _Options.model_fields}
             )
-        self._prepared_for: dict[str, int] | None = None
+        with quiet():
+            wrapped = full_input({"theory": self._options.theory})["theory"]
+            self._wrapped = list(TheoryCollection(wrapped, self.packages_path).values())
+        self._required: set[str] = set()
+        self._prepared_for: object = None
         self.library: Library | None = None
         self.calls = self.real_calls = 0
 
     def get_allow_agnostic(self) -> bool:
         return True
+
+    def get_can_support_params(self) -> set[str]:
+        """Without these, a parameter that a likelihood also takes would never reach the code."""
+        names = set()
+        for each in self._wrapped:
+            needed = [
+                r.name for r in as_requirement_list(each.get_requirements()) if r.options is None
+            ]
+            names |= {*each.get_can_support_params(), *needed, *(each.input_params or ())}
+            names |= set(getattr(each, "params", None) or ())
+        return names
+
+    def get_can_provide_params(self) -> set[str]:
+        return {name for each in self._wrapped for name in each.get_can_provide_params()}
+
+    def must_provide(self, **requirements: Any) -> None:
+        super().must_provide(**requirements)
+        self._required |= requirements.keys() - {"Cl"}
 
     def initialize_with_provider(self, provider: Provider) -> None:
         super().initialize_with_provider(provider)
@@ -63,7 +85,8 @@ class SpectrumLibrary(SpectraTheory):
 
     def prepare(self, model: Model) -> None:
         """Build the library, or load it. Whoever needs it first calls this."""
-        if self._prepared_for == self.lmax or not self.lmax:
+        wanted = (dict(self.lmax), set(self._required))
+        if self._prepared_for == wanted or not self.lmax:
             return
         info = run_info(model)
         self.space = space = Space(info)
@@ -74,7 +97,7 @@ class SpectrumLibrary(SpectraTheory):
             varied=sorted(set(self.input_params) - set(space.constants)),
             constants={k: v for k, v in space.constants.items() if k in self.input_params},
             lmax=dict(self.lmax),
-            derived=sorted({*self.output_params, *listed}),
+            derived=sorted({*self.output_params, *listed, *self._required}),
             packages_path=self.packages_path,
         )
         example = space.inputs(space.centre)
@@ -90,7 +113,7 @@ class SpectrumLibrary(SpectraTheory):
                 arrays = lead(lambda spread: self._arrays(info, spread), recipe.compute)
                 self.library = Library(arrays, self._options.tolerance)
                 self._describe(arrays)
-        self._prepared_for = dict(self.lmax)
+        self._prepared_for = wanted
 
     def _arrays(self, info: Info, spread: Mapper | None) -> Arrays:
         space, options, cache = self.space, self._options, Cache.at(self._options.cache_dir)
