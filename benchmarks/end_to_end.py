@@ -43,15 +43,16 @@ def plain_seconds(name):
         return theory, sum(cholesky_seconds(len(block.data)) for block in run.blocks)
 
 
-def steps(output):
-    """The theory's and the likelihood's calls, by chain."""
-    for log in sorted(output.glob("chains/*.log")):
-        text = log.read_text(encoding="utf-8")
-        counts = dict(
-            re.findall(r"Average evaluation time for \S*?(cmb|Library): .*?(\d+) eval", text)
-        )
-        if counts:
-            yield log.stem, int(counts["Library"]), int(counts["cmb"])
+def ratios(output, seconds, theory, dense):
+    """The time that the same steps would take on as many cores, over the time that they took."""
+    logs = "".join(log.read_text(encoding="utf-8") for log in output.glob("chains/*.log"))
+    moves, steps = (
+        sum(map(int, re.findall(rf"Average evaluation time for \S*{name}: .*?(\d+) eval", logs)))
+        for name in ("Library", "cmb")
+    )
+    camb, both = np.array([moves * theory, moves * theory + steps * dense]) / CORES
+    row = {"steps": steps, "CAMB s": theory, "dense s": dense, "plain hours": both / 3600}
+    return row | {"ratio": round(both / seconds), "ratio to CAMB alone": round(camb / seconds)}
 
 
 def main(folder):
@@ -69,20 +70,8 @@ def main(folder):
         seconds = time.perf_counter() - start
         with (output / "summary.csv").open(encoding="utf-8") as file:
             worst = max(float(row["R-1"]) for row in csv.DictReader(file))
-        theory, dense = plain_seconds(name)
-        chains = list(steps(output))
-        plain = sum(
-            slow * theory + calls * dense * (chain == "Pixel") for chain, slow, calls in chains
-        )
-        rows.append(
-            {"compare": " ".join([f"{name}.yaml", *flags]), "cache": state, "s": round(seconds)}
-            | {"largest R-1": worst, "steps": int(np.sum([calls for _, _, calls in chains]))}
-            | {
-                "CAMB s": theory,
-                "plain hours": plain / CORES / 3600,
-                "ratio": round(plain / CORES / seconds),
-            }
-        )
+        row = {"compare": " ".join([f"{name}.yaml", *flags]), "cache": state, "s": round(seconds)}
+        rows.append(row | {"largest R-1": worst} | ratios(output, seconds, *plain_seconds(name)))
         show(f"On {CORES} cores", rows)
 
 

@@ -95,6 +95,22 @@ def test_compare_existing_chains_and_say_when_unconverged(compared, small, capsy
     assert float(table("o/summary.csv")[-1]["ms_per_call"]) > 0
 
 
+def test_a_tempered_chain_is_cooled(compared, small):
+    info = power_law_input("SlopeGrid", small["map"].path)
+    run(
+        info
+        | {
+            "sampler": {"mcmc": {"max_samples": 1500, "seed": 1, "temperature": 4}},
+            "output": "c/hot",
+        }
+    )
+    row = analysis.compare_chains([compared / "chains" / "SlopeGrid", "c/hot"]).tables["summary"][
+        -1
+    ]
+    assert row["width_ratio"] == pytest.approx(1, abs=4 * row["width_ratio_mc_error"])
+    assert row["width_ratio_mc_error"] < 0.15
+
+
 def test_reweighting_agrees_with_the_pixel_chain(compared):
     report = analysis.compare(
         compared / "run.yaml", ["FlatBand:form=gaussian"], reweight=True, output="r"

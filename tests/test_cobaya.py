@@ -165,6 +165,12 @@ def test_bad_options(small, options, message):
         model_of(info)
 
 
+def test_a_calibration_keyed_by_a_path_is_not_dropped(small):
+    path = small["map"].path
+    with pytest.raises(LoggedError, match="Choose from: sky"):
+        model_of(power_law_input("FlatBand", path, calibration={str(path): "Q"}))
+
+
 def test_an_entry_named_like_its_type(small):
     info = power_law_input("FlatBand", small["map"].path)
     with pytest.raises(LoggedError, match="Rename it"):

@@ -85,6 +85,15 @@ def test_cache_serves_every_class_and_survives_interruption(small, tmp_path):
     assert np.array_equal(again["values"], first["values"])
 
 
+def test_cache_tells_apart_parameters_with_the_same_values(small):
+    values = []
+    for name in ("twin", "unused"):
+        info = toy_input("BandPowers", small["bands"].path, library={}, toy={"busy_seconds": 0.025})
+        info["params"] = {name: uniform(0.5, 1.5, 1.0, 0.01)}
+        values.append(np.ptp([chi2_at(model_of(info), [x]) for x in (0.99, 1.01)]))
+    assert values[0] > 1 and values[1] == pytest.approx(0, abs=1e-6)
+
+
 def test_shares_parameters_with_other_likelihoods(small):
     others = {
         "prior": "lambda tilt: -0.5 * (tilt / 0.01)**2",

@@ -111,6 +111,26 @@ def test_smoothing_and_degrading_a_noisy_map(tmp_path):
     assert 0.001 < goodness_of_fit([block]).tables["fit"][0]["probability"] < 0.999
 
 
+@pytest.mark.parametrize("smoothing", [{}, {"smooth_to_fwhm_arcmin": 5200, "added_noise": 1}])
+def test_masked_sources_do_not_leak_into_a_degraded_map(small, smoothing):
+    clean = np.random.default_rng(0).normal(size=12 * 64**2)
+    sources = np.arange(len(clean)) % 97 == 0
+    keys = {"mask": written("holes.fits", ~sources), "noise": 1, "nside": 2, "lmax": 6, **smoothing}
+    first, second = (
+        load_blocks(
+            edited(
+                small["map"].path,
+                "low.yaml",
+                map=written(f"{flux}.fits", clean + flux * sources),
+                **keys,
+            )
+        )[0]
+        for flux in (0, 1e4)
+    )
+    assert len(first.data) == 48
+    assert second.data == pytest.approx(first.data, abs=1e-9)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

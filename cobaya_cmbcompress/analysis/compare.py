@@ -75,7 +75,9 @@ def compare(
         roots.insert(0, Path(f"{jobs[0].root}.post.{_SUFFIX}"))
         labels.insert(0, f"{exact.label} (reweighted)")
     run_jobs(jobs, cores)
-    return compare_chains(roots, labels=labels, entry=run.entry, output=folder, burn_in=burn_in)
+    report = compare_chains(roots, labels=labels, entry=run.entry, output=folder, burn_in=burn_in)
+    report.notes[0] = run.note
+    return report
 
 
 def _block_tables(block: Block, names: set[str]) -> None:

@@ -28,7 +28,7 @@ class Chain:
     root: Path
     info: Info
     samples: MCSamples
-    """Without burn-in."""
+    """Without burn-in, and cooled to the posterior if the chain was tempered."""
 
     @classmethod
     def load(cls, root: Source, burn_in: float = BURN_IN) -> Chain:
@@ -45,6 +45,8 @@ class Chain:
             settings = {"ignore_rows": burn_in * is_raw}
             with quiet():
                 samples = loadMCSamples(str(root.absolute()), no_cache=True, settings=settings)
+                if (samples.properties.params.get("temperature") or 1) != 1:
+                    samples.cool()
         except (ValueError, OSError, chains.WeightedSampleError) as error:
             raise InputError(f"the chain at {root} is empty or damaged ({error}).") from None
         if samples.numrows < 2 * _BATCHES:

@@ -24,10 +24,11 @@ class Smoothing:
     nside: int
     transfer: np.ndarray
 
-    def sky(self, values: np.ndarray, unmasked: np.ndarray) -> np.ndarray:
+    def sky(self, values: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """The smoothed map. Gaps, and bright masked pixels, are filled so that they cannot leak."""
-        values = healpix.resampled(values, self.nside_work)
-        good = np.isfinite(values) & (healpix.resampled(unmasked, self.nside_work) > 0.5)
+        clean = healpix.resampled(np.where(usable, values, np.nan), self.nside_work)
+        good = np.isfinite(clean)
+        values = np.where(good, clean, healpix.resampled(values, self.nside_work))
         directions = healpix.directions(self.nside_work, np.arange(len(values)))
         dipole = np.column_stack([np.ones(len(values)), directions])
         fit = dipole @ np.linalg.lstsq(dipole[good], values[good])[0]

@@ -84,6 +84,7 @@ def check_ordering(values: np.ndarray, path: Path, header: Header) -> None:
         return
     if not header.nested:
         # Runs of a RING file share a latitude, so the Galaxy would look smooth in either ordering.
+        values = np.clip(values, *np.nanpercentile(values, [5, 95]))
         ring = hp.pix2ring(header.nside, np.arange(len(values)), nest=True)
         totals, counts = (
             np.bincount(ring, each) for each in (np.nan_to_num(values), np.isfinite(values))

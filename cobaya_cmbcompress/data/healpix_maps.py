@@ -80,20 +80,22 @@ class _Reader:
     def pixels(self) -> Pixels:
         keys, nside = self.keys, self.nside
         sky = healpix.read_map(keys.map, self.header)
-        if keys.ordering is None:
-            healpix.check_ordering(sky, keys.map, self.header)
         mask = np.nan_to_num(self._read(keys.mask)) if keys.mask else np.ones(12)
         beam = self._plan_beam()
         share = self._usable_share(mask, sky)
         kept = kept_pixels(keys, share)
         kept = kept[np.argsort(healpix.ring_order(nside, kept))]
         directions = healpix.directions(nside, kept)
+        least = min(keys.mask_threshold, 0.5)
+        usable = np.isfinite(sky) & (healpix.resampled(mask, self.header.nside) >= least)
+        if keys.ordering is None:
+            healpix.check_ordering(np.where(usable, sky, np.nan), keys.map, self.header)
         draw = np.random.default_rng(keys.seed).standard_normal(12 * nside**2)
-        templates = [self._degraded(self._template(path), mask)[kept] for path in keys.templates]
+        templates = [self._degraded(self._template(path), usable)[kept] for path in keys.templates]
         return Pixels(
             directions=directions,
-            values=self._degraded(sky, mask)[kept] * self.scale,
-            noise=self._noise(kept, directions),
+            values=self._degraded(sky, usable)[kept] * self.scale,
+            noise=self._noise(kept, directions, usable),
             unit_noise=draw[healpix.ring_order(nside, kept)],
             templates=np.nan_to_num(np.reshape(templates, (-1, len(kept))).T),
             beam=beam,
@@ -147,12 +149,12 @@ class _Reader:
         present = np.isfinite(sky).astype(np.float32)
         return np.minimum(share(mask), share(present))
 
-    def _degraded(self, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    def _degraded(self, values: np.ndarray, usable: np.ndarray) -> np.ndarray:
         if self.smoothing is None:
-            return healpix.resampled(values, self.nside)
-        return self.smoothing.sky(values, mask)
+            return healpix.resampled(np.where(usable, values, np.nan), self.nside)
+        return self.smoothing.sky(values, usable)
 
-    def _noise(self, kept: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    def _noise(self, kept: np.ndarray, directions: np.ndarray, usable: np.ndarray) -> np.ndarray:
         keys, size_in, size = self.keys, 12 * self.header.nside**2, 12 * self.nside**2
         if keys.noise_covariance and (self.smoothing or size < size_in):
             raise InputError(
@@ -167,12 +169,13 @@ class _Reader:
             in_file = kept if self.header.nested else healpix.ring_order(self.nside, kept)
             return keys.map_noise(None, in_file, size, self.scale)
         sigma = self._sigma(size_in)
+        in_use = np.where(usable, sigma, np.nan).reshape(size, -1)
         # Check the least sigma in each output pixel, which averaging would hide.
-        keys.map_noise(np.fmin.reduce(sigma.reshape(size, -1), axis=1)[kept], kept, size, 1.0)
+        keys.map_noise(np.fmin.reduce(in_use, axis=1)[kept], kept, size, 1.0)
         variance = (sigma * self.scale) ** 2
         if self.smoothing:
             return self.smoothing.noise(variance, directions)
-        return healpix.resampled(variance, self.nside)[kept] * size / size_in
+        return self._degraded(variance, usable)[kept] / usable.reshape(size, -1).sum(axis=1)[kept]
 
     def _sigma(self, size: int) -> np.ndarray:
         if not isinstance(self.keys.noise, Path):

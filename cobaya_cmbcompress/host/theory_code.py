@@ -128,7 +128,7 @@ class TheoryCode:
             recipe.lmax,
             recipe.derived,
         )
-        key = digest(options, sources, versions)
+        key = digest(options, recipe.varied, sources, versions)
         record = self._cache.load("theory", key)
         if record is None or record["quick"]:
             start = time.process_time()

@@ -91,6 +91,8 @@ class CMBLikelihood(Likelihood):
         used = {*COMMON, *self._own_options, "data_digest"}
         if ignored := sorted(self.options.model_fields_set - used):
             self.mpi_info("%s ignores: %s", type(self).__name__, ", ".join(ignored))
+        if "free_lmax" in ignored:
+            self.mpi_warning("Only Pixel obeys 'free_lmax': this class varies every multipole.")
 
     def on_blocks(self, blocks: list[Block]) -> CMBLikelihood:
         """A copy of this likelihood for other realisations of its blocks."""

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..data.blocks import Block
 from ..data.cache import digest
+from ..data.catalog import builtin_descriptors
 from ..data.datasets import load_blocks, open_datasets
 from ..data.schema import (
     Multipole,
@@ -89,7 +90,7 @@ class Options(Strict):
             return [self.calibration] * len(blocks)
         given = self.calibration
         known = {name for block in blocks for name in (block.label, block.dataset)}
-        for name in given.keys() - known - {str(each) for each in self.dataset}:
+        for name in given.keys() - known - (set(self.dataset) & builtin_descriptors().keys()):
             raise InputError(
                 f"calibration: there is no data set '{name}'. {suggestion(name, known)}"
             )
