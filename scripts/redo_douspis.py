@@ -177,8 +177,8 @@ def main():
         "not peak where the paper's does: on our sky the paper's best model has Δ = "
         f"{total[paper_best] - total[peak]:.1f}. The paper traces its move from the χ² peak to "
         "Ω = 1 partly to the slopes within the real Saskatoon bins, which the stand-ins lack. Our "
-        "Δ at 60 µK is lower than the paper's in both forms: we use the published interval for "
-        "MAX HR, and the paper its own curve."
+        "Δ at 60 µK is half the paper's in both forms. Ours follows from the published interval "
+        "for MAX HR; the paper's would need a narrower one. Bin 3 slopes up on our sky, not down."
     )
     (DOCS / "douspis.md").write_text(
         PAGE.format(table=format_table(rows), verdict=verdict), encoding="utf-8"
