@@ -34,8 +34,9 @@ The paper compresses about a wrong fiducial model (H0 = 69.8, Ω_Λ = 0.758), an
 
 {table}
 
-With the wrong fiducial held, the peak stays near the truth, as the paper found, but the errors
-are not those of Eq. 3. Iterating removes the difference. With all three parameters free,
+With the wrong fiducial held, the peak stays near the truth on the scale of the paper's plots. But
+to l = 1500 it is several σ from Eq. 3's, and the errors are wider. Iterating removes the
+difference. With all three parameters free,
 `tests/test_boltzmann.py` checks the class against Eq. 3, to l = 1500 and to l = 300.
 
 ![Weighting vectors](figures/gupta_heavens_vectors.png)

@@ -34,6 +34,11 @@ def _cubic_weights(u: float) -> tuple[float, float, float, float]:
     return inner * (2 - u), outer * (u - 1), -outer * u, inner * (u + 1)
 
 
+def _combined(errors: Sequence[float]) -> float:
+    """The error of a sum over blocks, whose own errors are generous and have either sign."""
+    return max(1.5 * math.hypot(*errors), 0.5 * sum(errors))
+
+
 class Expansion:
     """One block's series."""
 
@@ -144,7 +149,7 @@ class ShapeExpansion(Method):
             values.append(value)
             errors.append(error)
         self.calls += 1
-        if not sum(errors) <= self.tolerance:
+        if not _combined(errors) <= self.tolerance:
             self.handed_over += 1
             self._hand_over(spectra, gains, values, errors)
         return values
@@ -163,13 +168,13 @@ class ShapeExpansion(Method):
                 gains[index] * block.multipoles.select(spectra), share
             )
             errors[index] = share
-            if sum(errors) <= self.tolerance:
+            if _combined(errors) <= self.tolerance:
                 return
         self._without_pixels(values, errors)
 
     def _without_pixels(self, values: list[float], errors: list[float]) -> None:
         """Keep a value that the tables nearly hold, reject an excluded model, or else stop."""
-        if sum(errors) <= max(self.tolerance, _NEARLY):
+        if _combined(errors) <= max(self.tolerance, _NEARLY):
             return
         rises = [value - each.least for value, each in zip(values, self.expansions, strict=True)]
         worst = int(np.argmax(errors))
