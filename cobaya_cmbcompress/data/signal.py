@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy import linalg
+from scipy.linalg import get_lapack_funcs, lapack
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 """A linear map T of the data, applied to each column of a matrix."""
@@ -77,13 +78,15 @@ class StackedSignal:
 
     def overlaps(self, inverse: np.ndarray, shapes: np.ndarray) -> np.ndarray:
         mixed = shapes @ self.mixing.T
-        if len(mixed) > len(self.stack):
-            return mixed @ self._overlaps(inverse, self.stack)
-        return self._overlaps(inverse, mixed @ self.stack)
-
-    def _overlaps(self, inverse: np.ndarray, packed: np.ndarray) -> np.ndarray:
-        duals = np.array([_pack_dual(inverse @ unpack(row) @ inverse) for row in packed])
-        return duals @ self.stack.T @ self.mixing
+        if len(mixed) <= len(self.stack) / 4:
+            duals = [_pack_dual(inverse @ unpack(row) @ inverse) for row in mixed @ self.stack]
+            return np.array(duals) @ self.stack.T @ self.mixing
+        # For many shapes, whiten each B_j: LAPACK does so in a quarter of two products' work.
+        root, whitened = linalg.cholesky(inverse, lower=True), np.empty_like(self.stack)
+        for index, row in enumerate(self.stack):
+            whitened[index] = pack(lapack.dsygst(unpack_lower(row), root, itype=2, lower=True)[0])
+        diagonal = whitened[:, packed_diagonal(len(root))]
+        return mixed @ (2 * (whitened @ whitened.T) - diagonal @ diagonal.T) @ self.mixing
 
     def projections(self, basis: np.ndarray, shapes: np.ndarray) -> Iterator[np.ndarray]:
         for row in (shapes @ self.mixing.T) @ self.stack:
@@ -97,11 +100,6 @@ class StackedSignal:
         for index, row in enumerate(rows, start=1):
             stack[index] = row
         return StackedSignal(self.mixing, stack)
-
-    def gram(self) -> np.ndarray:
-        """tr(B_j B_k)."""
-        diagonal = self.stack[:, packed_diagonal(unpacked_size(self.stack.shape[1]))]
-        return 2 * (self.stack @ self.stack.T) - diagonal @ diagonal.T
 
 
 def sum_groups(array: np.ndarray, counts: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -36,7 +36,8 @@ def _cubic_weights(u: float) -> tuple[float, float, float, float]:
 
 def _combined(errors: Sequence[float]) -> float:
     """The error of a sum over blocks, whose own errors are generous and have either sign."""
-    return max(1.5 * math.hypot(*errors), 0.5 * sum(errors))
+    total = sum(errors)
+    return min(total, max(1.5 * math.hypot(*errors), total / 2))
 
 
 class Expansion:
