@@ -26,12 +26,12 @@ FORMS = ("gaussian", "two_sided", "bartlett", "offset_lognormal")
 def pixel_data(name, size):
     run = example(name)
     survey, bare = posterior_survey(run, 100), cholesky_seconds(size)
-    rows = []
-    for variant in run.variants(None) + [Variant("FlatBand", {"form": form}) for form in FORMS]:
-        seconds = logp_seconds(survey.likelihood(variant), survey)
-        rows.append(
-            {"method": variant.label, "µs": 1e6 * seconds, "factorisations": seconds / bare}
-        )
+    variants = run.variants(None) + [Variant("FlatBand", {"form": form}) for form in FORMS]
+    times = logp_seconds([survey.likelihood(variant) for variant in variants], survey)
+    rows = [
+        {"method": variant.label, "µs": 1e6 * seconds, "factorisations": seconds / bare}
+        for variant, seconds in zip(variants, times, strict=True)
+    ]
     dense = survey.likelihood(Variant("Pixel", {"tolerance": 0}))
     fast, models = survey.likelihood(Variant("Pixel")), list(survey.models.values())[::5]
     error = max(abs(dense.chi2(*model) - fast.chi2(*model)) for model in models)
@@ -44,11 +44,12 @@ def planck():
     survey = posterior_survey(run, 100)
     peer = TTTEEE_lite_native(packages_path=run.packages_path)
     peer.input_params = ["A_planck"]
-    theirs = logp_seconds(peer, survey)
-    rows = [{"method": "Cobaya's TTTEEE_lite_native", "µs": 1e6 * theirs, "ratio": 1.0}]
-    for variant in run.variants(None):
-        seconds = logp_seconds(survey.likelihood(variant), survey)
-        rows.append({"method": variant.label, "µs": 1e6 * seconds, "ratio": theirs / seconds})
+    ours = {variant.label: survey.likelihood(variant) for variant in run.variants(None)}
+    times = logp_seconds([peer, *ours.values()], survey, rounds=50)
+    rows = [
+        {"method": name, "µs": 1e6 * seconds, "ratio": times[0] / seconds}
+        for name, seconds in zip(["Cobaya's TTTEEE_lite_native", *ours], times, strict=True)
+    ]
     show("planck.yaml", rows)
 
 

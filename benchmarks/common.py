@@ -56,8 +56,14 @@ def posterior_survey(run, count):
     return Survey(run, np.array(chain[29::30]), Variant("BandPowers"))
 
 
-def logp_seconds(likelihood, survey):
-    """The mean time of ``logp``, given the spectra: the theory is replaced by stored results."""
+def logp_seconds(likelihoods, survey, rounds=15):
+    """Each likelihood's mean time of ``logp``. They take turns, so that noise meets all alike."""
+    timers = [_logp_timer(likelihood, survey) for likelihood in likelihoods]
+    return np.min([[timer() for timer in timers] for _ in range(rounds)], axis=0)
+
+
+def _logp_timer(likelihood, survey):
+    """The theory is replaced by its stored results."""
     current = [None]
     likelihood.provider = provider = SimpleNamespace(
         get_Cl=lambda ell_factor, units=None: current[0]
@@ -72,7 +78,7 @@ def logp_seconds(likelihood, survey):
         current[0], provider.params, own = case
         likelihood.logp(**own)
 
-    return seconds_per_call(call, cases)
+    return lambda: seconds_per_call(call, cases, 1)
 
 
 def example(name, **entry):

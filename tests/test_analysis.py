@@ -69,10 +69,9 @@ def test_audit_predicts_the_shifts_of_separate_chains(compared):
 
 def test_audit_gives_no_verdict_from_a_chain_that_is_elsewhere(small):
     info = toy_input("BandPowers", small["bands"].path)
-    info["likelihood"]["pull"] = "lambda tilt: -0.5 * (tilt / 0.01)**2"
-    info["sampler"] = {"mcmc": {"max_samples": 600, "seed": 1, "temperature": 3000}}
-    run(info | {"output": "c/hot"})
-    (row,) = analysis.audit("c/hot", ["FlatBand"]).tables["methods"]
+    info["params"]["cal"] = 1.05
+    run(info | {"sampler": {"mcmc": {"max_samples": 600, "seed": 1}}, "output": "c/run"})
+    (row,) = analysis.audit("c/run", ["BandPowers:calibration=cal"]).tables["methods"]
     assert row["verdict"] == "none"
 
 

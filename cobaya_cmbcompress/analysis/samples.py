@@ -51,6 +51,10 @@ class Chain:
             raise InputError(f"the chain at {root} is empty or damaged ({error}).") from None
         if samples.numrows < 2 * _BATCHES:
             raise InputError(f"the chain at {root} has only {samples.numrows} samples. Run it on.")
+        if effective_size(samples.weights) < 5:
+            raise InputError(
+                f"a few samples hold all the weight of the chain at {root}. Run it on."
+            )
         return cls(root, info, samples)
 
     @property
