@@ -5,6 +5,7 @@ import pytest
 from samples import write_bands, write_chop, write_map, write_matrices, write_scan
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the workers of pytest -n, which share the cores
 
 
 @pytest.fixture(scope="session", autouse=True)
