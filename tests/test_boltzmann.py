@@ -12,6 +12,7 @@ from cobaya_cmbcompress.analysis.examples import FOLDER
 from cobaya_cmbcompress.analysis.runs import Run, Variant, load_input
 from cobaya_cmbcompress.analysis.samples import against, effective_size, moments
 from cobaya_cmbcompress.analysis.survey import Survey
+from cobaya_cmbcompress.theories.library import Library
 
 pytestmark = pytest.mark.slow
 FULL, MOPED = Variant("BandPowers"), Variant("MOPED")
@@ -86,14 +87,19 @@ def test_planck(planck_folder, case):
             assert (values.mean(), values.std()) == pytest.approx((mean, error), abs=0.8 * error)
 
 
+def always_interpolated(library, point, inputs):
+    return library.decode(library.assess(point[None]).weights[0])
+
+
 @pytest.mark.parametrize(("lmax", "cdm_is_free"), [(1500, True), (300, False), (300, True)])
-def test_gupta_heavens_from_the_wrong_fiducial(lmax, cdm_is_free):
+def test_gupta_heavens_from_the_wrong_fiducial(lmax, cdm_is_free, monkeypatch):
     info = load_input(FOLDER / "gupta_heavens.yaml")
     info["likelihood"]["cmb"]["dataset"] = f"gupta_heavens_sim_{lmax}"
     if lmax == 300 and cdm_is_free:
         # This long, curved posterior would mostly need CAMB itself. Both methods get the same
-        # spectra, so coarser ones test the compression just as well.
+        # spectra, so interpolated ones test the compression just as well.
         info["theory"][LIBRARY] |= {"tolerance": 10, "max_calls": 160}
+        monkeypatch.setattr(Library, "__call__", always_interpolated)
     if not cdm_is_free:
         info["params"]["Omega_cdm"] = {"value": 0.254, "drop": True}
     _, shift, width = moped_against_full(surveyed(info, 1000, 4000)[0])
