@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from cobaya import run
+from cobaya.log import LoggedError
 from conftest import needs
 from toys import LIBRARY, chi2_at, model_of
 
@@ -102,7 +103,12 @@ def test_gupta_heavens_from_the_wrong_fiducial(lmax, cdm_is_free, monkeypatch):
         monkeypatch.setattr(Library, "__call__", always_interpolated)
     if not cdm_is_free:
         info["params"]["Omega_cdm"] = {"value": 0.254, "drop": True}
-    _, shift, width = moped_against_full(surveyed(info, 1000, 4000)[0])
+    survey = surveyed(info, 1000, 4000)[0]
+    try:
+        _, shift, width = moped_against_full(survey)
+    except LoggedError as error:  # only the weakly constrained case may be refused
+        assert lmax == 300 and cdm_is_free and "Use BandPowers" in str(error)
+        return
     assert shift < 0.1 and width < 0.05
 
 
