@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from cobaya.component import get_component_class
 from cobaya.log import LoggedError
 from cobaya.model import Model
 
@@ -53,6 +54,14 @@ def stored_likelihoods() -> list[Info]:
 def run_info(model: Model) -> Info:
     """The run's input. In ``post``, it has what the old chain keeps as well as what is added."""
     return dict(current_command().variables.get("out_combined") or model.info())
+
+
+def likelihood_of(name: str, entry: object) -> Any:
+    """The class or function that a likelihood entry names."""
+    keys: Info = entry if isinstance(entry, dict) else {"external": entry}
+    return keys.get("external") or get_component_class(
+        name, "likelihood", keys.get("python_path"), keys.get("class")
+    )
 
 
 def store_option(model: Model, entry: str, option: str, value: object) -> None:

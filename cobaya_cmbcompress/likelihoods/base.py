@@ -8,7 +8,6 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from cobaya.component import get_component_class
 from cobaya.likelihood import Likelihood
 from cobaya.log import LoggedError
 from cobaya.theory import Provider
@@ -20,7 +19,14 @@ from ..data.blocks import Block, PixelBlock
 from ..data.datasets import refuse_overlap
 from ..data.spectra import D2_PER_Q2, Spectra
 from ..errors import InputError
-from ..host.command import Info, current_command, reported, run_info, stored_likelihoods
+from ..host.command import (
+    Info,
+    current_command,
+    likelihood_of,
+    reported,
+    run_info,
+    stored_likelihoods,
+)
 from ..host.ranks import root_first
 from ..methods import BandPowers, Method
 from ..methods.fit_check import check_fit
@@ -211,8 +217,5 @@ class _Judging(CMBLikelihood):
 
 def class_of(name: str, entry: Info | None) -> type[CMBLikelihood] | None:
     """The class of a likelihood entry, if it is one of ours."""
-    entry = entry if isinstance(entry, dict) else {"external": entry}
-    found = entry.get("external") or get_component_class(
-        name, "likelihood", entry.get("python_path"), entry.get("class")
-    )
+    found = likelihood_of(name, entry)
     return found if isinstance(found, type) and issubclass(found, CMBLikelihood) else None

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from cobaya.component import get_component_class
 
-from ..host.command import Info
+from ..host.command import Info, likelihood_of
 from ..host.outputs import Outputs
 from ..host.space import Space
 from ..host.theory_code import Recipe, build_model, without_bookkeeping
@@ -25,9 +24,7 @@ def judging_entries(likelihoods: Info) -> Info:
     """The run's likelihoods, each of ours as band powers: quick, and the same for every class."""
     entries = without_bookkeeping(likelihoods)
     for name, entry in entries.items():
-        component = entry.get("external") or get_component_class(
-            name, "likelihood", entry.get("python_path"), entry.get("class")
-        )
+        component = likelihood_of(name, entry)
         if hasattr(component, "judging_entry"):
             entries[name] = component.judging_entry(entry)
     return entries
