@@ -50,6 +50,8 @@ Figs. 2 and 3: the realisation, then the smoothed data with the true and the fid
 ![Contours](figures/gupta_heavens_contours.png)
 
 Figs. 4 to 7: 68, 90, 95.4, 99 and 99.99% contours. Eq. 3 is shaded, and the square is the truth.
+Only the region near Eq. 3's peak is evaluated. To l = 1500 that cuts off the held fiducial's
+contours, so its row in the table understates its shift and errors.
 """
 
 

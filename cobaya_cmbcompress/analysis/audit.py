@@ -154,7 +154,7 @@ def _modes(block: Block) -> Row:
 
 
 def _plot(rows: list[Row], tolerance: float, note: str) -> Figure:
-    figure = new_figure(title=note)
+    figure = new_figure(6.8, title=note)
     axes = figure.add_subplot(xscale="log", yscale="log", xlabel="Time per call [ms]")
     axes.set_ylabel(r"Largest error in $-2\ln L$")
     axes.axhline(tolerance, color="grey", linestyle=":", label="Tolerance")
@@ -162,5 +162,5 @@ def _plot(rows: list[Row], tolerance: float, note: str) -> Figure:
         place = (row["ms_per_call"], max(row["largest_error"], 1e-4))
         marker = "osD^vP"[index % 6]
         axes.plot(*place, marker, color=style(index)["color"], label=plain(row["method"]))
-    axes.legend(frameon=False)
+    figure.legend(loc="outside right center", fontsize=8)
     return figure
